@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.22)
+project(memweir VERSION 0.1.0 LANGUAGES C CXX)
+
+include(GNUInstallDirs)
+include(cmake/Options.cmake)
+
+add_subdirectory(core)
+add_subdirectory(capi)
+
+if(MEMWEIR_BUILD_PYTHON)
+  add_subdirectory(bindings/python)
+endif()
+if(MEMWEIR_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()
+if(MEMWEIR_BUILD_BENCHMARKS)
+  add_subdirectory(tests/bench)
+endif()

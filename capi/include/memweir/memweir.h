@@ -1,0 +1,757 @@
+/* Memweir: a device-memory runtime. This is its whole C interface.
+ *
+ * Loading. libmemweir.so.1 exports MW_GetApi, which returns a constant table of functions. Check
+ * that version.major_version is MW_API_MAJOR, and that the table's struct_size covers what you call.
+ *
+ * Calls. Each function takes one argument struct. Zero it, set struct_size to its _STRUCT_SIZE
+ * constant, and fill in the inputs. The library touches nothing beyond struct_size. Fields marked
+ * "out" are written on success only. Zero in a field marked "optional" means the default.
+ *
+ * Errors. Each function returns NULL, or an MW_Error that the caller destroys. A call that is
+ * refused for its arguments changes nothing.
+ *
+ * Handles. Devices, buffers, streams, accounts and hooks are opaque 64-bit values in pointer
+ * types; never dereference one. They carry a generation: using one that has ended is an error.
+ *
+ * Threads. Every function may be called from any thread at any time, on the same handles too.
+ * Callbacks run on a thread that called in (or on the idle-release thread, if that was asked for)
+ * with no lock held. They may call back in, and must not throw or longjmp.
+ *
+ * Text is UTF-8 and ends with a NUL. The library copies what it keeps. */
+#ifndef MEMWEIR_MEMWEIR_H_
+#define MEMWEIR_MEMWEIR_H_
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The major version changes with the soname. The minor one rises when something is appended. */
+#define MW_API_MAJOR 1
+#define MW_API_MINOR 0
+
+/* The end of a field, which unlike sizeof leaves out trailing padding. */
+#define MW_STRUCT_SIZE(type, last) (offsetof(type, last) + sizeof(((type*)0)->last))
+#define MW_DEFINE_STRUCT_SIZE(type, last) enum { type##_STRUCT_SIZE = MW_STRUCT_SIZE(type, last) }
+
+/* As a budget or a limit: there is none. */
+#define MW_NO_LIMIT UINT64_MAX
+
+typedef struct MW_Error MW_Error;
+typedef struct MW_Device MW_Device;
+typedef struct MW_Buffer MW_Buffer;
+typedef struct MW_Stream MW_Stream;
+typedef struct MW_Account MW_Account;
+typedef struct MW_Hook MW_Hook;
+
+/* The head of an optional extension. None is defined yet; unknown ones are ignored. */
+typedef struct MW_Extension_Base {
+  size_t struct_size;
+  int32_t type;
+  struct MW_Extension_Base* next;
+} MW_Extension_Base;
+
+/* Tells the owner of a user context that the library will not use it again. Called once, and only
+ * if the call that handed the context over succeeded. */
+typedef void MW_ReleaseCallback(void* user_context);
+
+/* ---------------------------------------------------------------------------------- Errors -- */
+
+/* PJRT's codes. */
+typedef enum MW_Error_Code {
+  MW_Error_Code_OK = 0,
+  MW_Error_Code_CANCELLED = 1,
+  MW_Error_Code_UNKNOWN = 2,
+  MW_Error_Code_INVALID_ARGUMENT = 3,
+  MW_Error_Code_DEADLINE_EXCEEDED = 4,
+  MW_Error_Code_NOT_FOUND = 5,
+  MW_Error_Code_ALREADY_EXISTS = 6,
+  MW_Error_Code_PERMISSION_DENIED = 7,
+  MW_Error_Code_RESOURCE_EXHAUSTED = 8,
+  MW_Error_Code_FAILED_PRECONDITION = 9,
+  MW_Error_Code_ABORTED = 10,
+  MW_Error_Code_OUT_OF_RANGE = 11,
+  MW_Error_Code_UNIMPLEMENTED = 12,
+  MW_Error_Code_INTERNAL = 13,
+  MW_Error_Code_UNAVAILABLE = 14,
+  MW_Error_Code_DATA_LOSS = 15,
+  MW_Error_Code_UNAUTHENTICATED = 16
+} MW_Error_Code;
+
+typedef struct MW_Error_Destroy_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Error* error; /* Destroy it once, when no thread reads it any more. NULL does nothing. */
+} MW_Error_Destroy_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Error_Destroy_Args, error);
+
+typedef struct MW_Error_Message_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  const MW_Error* error;
+  const char* message; /* out. Lives as long as the error. Its wording may change. */
+  size_t message_size; /* out. Without the NUL. */
+} MW_Error_Message_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Error_Message_Args, message_size);
+
+typedef struct MW_Error_GetCode_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  const MW_Error* error;
+  MW_Error_Code code; /* out */
+} MW_Error_GetCode_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Error_GetCode_Args, code);
+
+typedef enum MW_OomCause {
+  MW_OomCause_NONE = 0,          /* The error is not a failed request for device memory. */
+  MW_OomCause_BUDGET = 1,        /* An account, a reservation or the device's budget refused. */
+  MW_OomCause_FRAGMENTATION = 2, /* Enough is free, in pieces that cannot be joined. */
+  MW_OomCause_IN_FLIGHT = 3,     /* Enough has been freed, but its work did not end in time. */
+  MW_OomCause_OTHER_PROCESS = 4, /* It would fit but for memory used outside this pool. */
+  MW_OomCause_EXHAUSTION = 5
+} MW_OomCause;
+
+/* The live buffers that share an account and a tag. The library owns the struct and its text. */
+typedef struct MW_Holder {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  const char* account; /* The account's path, as "server/cache"; empty for none. */
+  const char* tag;     /* Empty for none. */
+  uint64_t requested_bytes;
+  uint64_t num_buffers;
+} MW_Holder;
+MW_DEFINE_STRUCT_SIZE(MW_Holder, num_buffers);
+
+/* The figures behind an out-of-memory error, as they stood when the request failed:
+ *   reserved = live + in_flight + cached
+ *   device_total = (reserved - wrapped) + outside + device_free
+ * All are out. Pointers live as long as the error. For any other error, all are zero or empty. */
+typedef struct MW_Error_OutOfMemory_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  const MW_Error* error;
+  MW_OomCause cause;
+  const char* device_name;
+  uint64_t requested_bytes;
+  uint64_t reserved_bytes;
+  uint64_t live_bytes;      /* Live buffers as rounded, wrapped ones, and failed releases. */
+  uint64_t in_flight_bytes; /* Freed, but unfinished work keeps it from this request. */
+  uint64_t cached_bytes;
+  uint64_t wrapped_bytes;
+  uint64_t largest_free_bytes; /* The largest single piece of the cache. */
+  uint64_t headroom_bytes;     /* What the device and its budget would still allow. */
+  uint64_t budget_bytes;       /* The device's budget, or MW_NO_LIMIT. */
+  uint64_t device_total_bytes;
+  uint64_t device_free_bytes;
+  uint64_t outside_bytes;       /* Used on the device, but not by this pool. */
+  const char* account;          /* The account whose limit or reservation refused, else empty. */
+  uint64_t account_limit_bytes; /* That account's limit, else MW_NO_LIMIT. */
+  uint64_t account_used_bytes;  /* What counts against that limit. */
+  const char* advice;           /* What would help, in a sentence. */
+  const MW_Holder* const* holders; /* The largest few, largest first. */
+  size_t num_holders;
+} MW_Error_OutOfMemory_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Error_OutOfMemory_Args, num_holders);
+
+/* --------------------------------------------------------------------------------- Library -- */
+
+/* Reads a size as settings are read: "4096", "64 KiB", "1.5GiB", "2GB" (decimal), "512M" (binary). */
+typedef struct MW_Size_Parse_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  const char* text;
+  uint64_t bytes; /* out */
+} MW_Size_Parse_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Size_Parse_Args, bytes);
+
+/* --------------------------------------------------------------------------------- Devices -- */
+
+typedef struct MW_DeviceEntry {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  const char* name;
+  const char* description;
+  bool available;
+  const char* reason; /* Why it is unavailable, else empty. */
+} MW_DeviceEntry;
+MW_DEFINE_STRUCT_SIZE(MW_DeviceEntry, reason);
+
+/* The entry and its text live until the visitor returns. */
+typedef void MW_DeviceVisitor(void* user_context, const MW_DeviceEntry* entry);
+
+/* Lists the devices that this library knows, without opening any. */
+typedef struct MW_Device_List_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_DeviceVisitor* visitor; /* Called on this thread, before the call returns. */
+  void* user_context;
+} MW_Device_List_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_List_Args, user_context);
+
+/* Opens a device, and gives the caller one reference to it.
+ *
+ * A shared device is one pool for the whole process. Each of its settings comes from its first
+ * opening, else from MEMWEIR_<DEVICE>_<NAME>, else from MEMWEIR_<NAME>. A later opening that
+ * contradicts one fails with FAILED_PRECONDITION. A private device ignores the environment.
+ *
+ *   budget           A size or "none": the limit on reserved less wrapped bytes.
+ *   capacity         Simulated devices only: a size, 128 GiB by default.
+ *   granularity      Simulated devices only: a power of two, 2 MiB by default.
+ *   mode             "auto" (pages, and blocks if addresses are short), "pages" or "blocks".
+ *   huge_pages       Host only: "true" (the default) or "false".
+ *   park_timeout_ms  How long a request may wait for memory in flight, 2000 by default.
+ *   idle_release_ms  Above 0, a thread makes an idle_only trim at this interval.
+ *   track_failures   "true" (the default) or "false": whether the failure report is kept. */
+typedef struct MW_Device_Open_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  const char* name;            /* "host", "sim" or "sim-blocks". */
+  const char* const* settings; /* optional. Each is "name=value". */
+  size_t num_settings;
+  bool is_private;   /* optional. A pool of the caller's own instead of the shared one. */
+  MW_Device* device; /* out. The same handle for every opening of a shared device. */
+} MW_Device_Open_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Open_Args, device);
+
+/* Drops one reference. After the last, the handle has ended, but the device's buffers, streams and
+ * accounts stay usable, and its memory goes back when the last of those ends. */
+typedef struct MW_Device_Close_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+} MW_Device_Close_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Close_Args, device);
+
+typedef enum MW_PoolMode {
+  MW_PoolMode_PAGES = 1, /* Virtual memory: idle pages are reused under new addresses. */
+  MW_PoolMode_BLOCKS = 2
+} MW_PoolMode;
+
+/* All are out. Text lives until the caller's reference to the device is closed. */
+typedef struct MW_Device_Info_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  const char* name;
+  MW_PoolMode mode;
+  const char* fallback_reason; /* Why the pool went from pages to blocks, else empty. */
+  bool host_accessible;        /* A buffer's address is a pointer that the CPU can use. */
+  uint64_t granularity_bytes;  /* The least physical memory that the pool obtains at once. */
+  uint64_t budget_bytes;       /* Or MW_NO_LIMIT. */
+} MW_Device_Info_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Info_Args, budget_bytes);
+
+/* Cache above the new budget is given back. Live buffers are never taken away: while they exceed
+ * the budget, the pool does not grow. */
+typedef struct MW_Device_SetBudget_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  uint64_t budget_bytes; /* Or MW_NO_LIMIT. Zero allows nothing. */
+} MW_Device_SetBudget_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_SetBudget_Args, budget_bytes);
+
+/* Gives cached memory back to the driver. It does not wait for unfinished work. */
+typedef struct MW_Device_Trim_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  uint64_t keep_bytes; /* optional. Stop once reserved less wrapped is at or below this. */
+  bool idle_only; /* optional. Keep as much as was active at once since the last such trim. */
+  uint64_t released_bytes; /* out */
+} MW_Device_Trim_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Trim_Args, released_bytes);
+
+/* --------------------------------------------------------------------------------- Buffers -- */
+
+/* A request's own last resort, such as a garbage collection. Called at most once, on the calling
+ * thread, before any failure handler; the request is then tried again. */
+typedef void MW_ReclaimCallback(void* user_context);
+
+/* Fails with RESOURCE_EXHAUSTED for lack of memory: see MW_Error_OutOfMemory. It may block, for the
+ * device's park_timeout_ms at most, on memory that is in flight. The bytes are not cleared. */
+typedef struct MW_Device_Allocate_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  uint64_t size;      /* Zero gives a buffer with its own handle and address 0. */
+  uint64_t alignment; /* optional. A power of two. Every buffer is aligned to at least 256. */
+  MW_Buffer* buffer;  /* out. The caller frees it, on any thread. */
+  uint64_t address;   /* out. Valid until the free. */
+  /* optional. The stream whose work may use the buffer at once; other users must order themselves
+   * after that stream. NULL gives memory that no work touches, usable by anyone now. */
+  MW_Stream* stream;
+  MW_Account* account;         /* optional. Charged until the bytes leave active. */
+  const char* tag;             /* optional. Names the holder in totals and errors. */
+  MW_ReclaimCallback* reclaim; /* optional */
+  void* reclaim_context;
+  /* optional. Never block, call the driver or run a callback: where the cache cannot serve the
+   * request at once, succeed with a NULL buffer and count nothing. */
+  bool cached_only;
+} MW_Device_Allocate_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Allocate_Args, cached_only);
+
+/* Ends a buffer, named by its handle or else by device and address; with neither, does nothing.
+ * It never waits for work. The bytes are not given to anyone else before the work submitted so far
+ * has finished on the buffer's own stream, on `stream`, and on each stream of MW_Buffer_RecordUse.
+ * A second free by address cannot be told from a first once the address has been given out again. */
+typedef struct MW_Buffer_Free_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Buffer* buffer;
+  MW_Device* device;   /* Read only if buffer is NULL. */
+  uint64_t address;    /* Read only if buffer is NULL. As MW_Device_Allocate gave it. */
+  MW_Stream* stream;   /* optional. The freeing stream; by default the buffer's own. */
+  uint64_t point;      /* optional. The freeing stream is done with the buffer at this point. */
+  bool after_all_work; /* optional. Wait for all work submitted so far on the whole device. */
+} MW_Buffer_Free_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Free_Args, after_all_work);
+
+/* Declares that a further stream uses the buffer, so that its free waits for that stream too. */
+typedef struct MW_Buffer_RecordUse_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Buffer* buffer;
+  MW_Device* device; /* With address, as in MW_Buffer_Free_Args. */
+  uint64_t address;
+  MW_Stream* stream;
+} MW_Buffer_RecordUse_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_RecordUse_Args, stream);
+
+typedef struct MW_Buffer_Info_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Buffer* buffer;
+  uint64_t address;      /* out */
+  uint64_t size;         /* out. As requested. */
+  uint64_t active_bytes; /* out. As rounded: its share of the device's active bytes. */
+  bool host_accessible;  /* out. The address is a pointer that the CPU can use. */
+  bool read_only;        /* out. Writing to it is a fault. */
+  bool wrapped;          /* out. Adopted in place, not taken from the pool. */
+} MW_Buffer_Info_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Info_Args, wrapped);
+
+/* Maps a file, or a range of it, in place. It counts as wrapped, and against no budget. Free it by
+ * handle. The file must not be shortened while it is mapped. An empty range is an empty buffer. */
+typedef struct MW_Device_MapFile_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  const char* path;
+  uint64_t offset;     /* optional. Needs no alignment. */
+  uint64_t size;       /* Read only if size_is_set; by default, the rest of the file. */
+  bool size_is_set;    /* optional */
+  bool copy_on_write;  /* optional. Writable, without changing the file; else read-only. */
+  MW_Account* account; /* optional. Shows in its figures, but not against its limit. */
+  const char* tag;     /* optional */
+  MW_Buffer* buffer;   /* out. The caller frees it. */
+  uint64_t address;    /* out */
+} MW_Device_MapFile_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_MapFile_Args, address);
+
+/* Counts the caller's own memory as wrapped, like a mapped file. Free it by handle. */
+typedef struct MW_Device_Adopt_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  uint64_t address; /* The caller keeps it valid until `release` runs. */
+  uint64_t size;
+  bool read_only; /* optional */
+  /* optional. Runs once the buffer is freed and its work has finished, on the thread whose call
+   * finds that out. If this call fails, it never runs and the memory is still the caller's. */
+  MW_ReleaseCallback* release;
+  void* user_context;
+  MW_Account* account; /* optional. Shows in its figures, but not against its limit. */
+  const char* tag;     /* optional */
+  MW_Buffer* buffer;   /* out. The caller frees it. */
+} MW_Device_Adopt_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Adopt_Args, buffer);
+
+/* --------------------------------------------------------------------------------- Streams -- */
+
+/* Blocks until the stream's work has reached `point`, or for `timeout_ns` at most, and returns the
+ * point that it has reached. A timeout of zero is a poll. Several threads may call it at once. */
+typedef uint64_t MW_StreamWaitCallback(void* user_context, uint64_t point, uint64_t timeout_ns);
+
+/* Makes a timeline: a count of the work that was submitted, and of the work that has finished.
+ * Both start at 0 and only rise. */
+typedef struct MW_Stream_Create_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  /* optional. Lets the pool ask about progress when it needs memory; without it, the pool knows
+   * only what MW_Stream_Advance tells it. */
+  MW_StreamWaitCallback* wait;
+  void* user_context;
+  MW_ReleaseCallback* release; /* optional. Runs once the stream is destroyed and has finished. */
+  MW_Stream* stream;           /* out. The caller destroys it. */
+} MW_Stream_Create_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Stream_Create_Args, stream);
+
+/* Never waits. Unfinished work goes on, as on a GPU: until it has finished, the handle is still
+ * good for MW_Stream_Advance, MW_Stream_Query and a destroy with work_finished, and nothing else. */
+typedef struct MW_Stream_Destroy_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Stream* stream;
+  bool work_finished; /* optional. Advance the stream past all its work first. */
+} MW_Stream_Destroy_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Stream_Destroy_Args, work_finished);
+
+/* Says that work was put on a timeline. Call it before freeing the buffers that the work uses. */
+typedef struct MW_Stream_Submit_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Stream* stream;
+  uint64_t point;     /* optional. Where the work ends; by default one after the last. */
+  uint64_t submitted; /* out. The highest point so far. */
+} MW_Stream_Submit_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Stream_Submit_Args, submitted);
+
+/* Says that a timeline's work has finished up to a point. An earlier point changes nothing. */
+typedef struct MW_Stream_Advance_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Stream* stream;
+  uint64_t point; /* optional. By default, all that was submitted. */
+} MW_Stream_Advance_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Stream_Advance_Args, point);
+
+typedef struct MW_Stream_Query_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Stream* stream;
+  uint64_t submitted; /* out */
+  /* out. On a simulated device the pool may make a stream wait for another, as on a GPU. Work
+   * submitted after that has not finished, however far it is advanced, until the other's has. */
+  uint64_t completed;
+} MW_Stream_Query_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Stream_Query_Args, completed);
+
+/* -------------------------------------------------------------------------------- Accounts -- */
+
+/* Makes a named budget inside a device's pool. It limits the active bytes, less wrapped ones, of
+ * its own buffers and of the accounts below it. The cache belongs to no account. */
+typedef struct MW_Account_Create_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  MW_Account* parent;   /* optional. It cannot be closed before this one. */
+  const char* name;     /* Not empty, without '/', and unique under its parent. */
+  uint64_t limit_bytes; /* Read only if limit_is_set; by default there is no limit. */
+  bool limit_is_set;    /* optional */
+  /* optional. Room set aside now, in the parents and on the device, which nobody else in this pool
+   * can take until the account is closed. If there is none, the call fails as out of memory. */
+  uint64_t reserve_bytes;
+  MW_Account* account; /* out. The caller closes it. */
+} MW_Account_Create_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Account_Create_Args, account);
+
+/* Fails with FAILED_PRECONDITION while the account has live buffers or open accounts below it. */
+typedef struct MW_Account_Close_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Account* account;
+} MW_Account_Close_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Account_Close_Args, account);
+
+typedef struct MW_Account_SetLimit_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Account* account;
+  uint64_t limit_bytes; /* Or MW_NO_LIMIT. It may be below what is in use, but not its reserve. */
+} MW_Account_SetLimit_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Account_SetLimit_Args, limit_bytes);
+
+/* All are out, and include the accounts below. They mean what the device's figures mean. */
+typedef struct MW_Account_Stats_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Account* account;
+  const char* path;     /* As "server/cache". Lives until the account is closed. */
+  uint64_t limit_bytes; /* Or MW_NO_LIMIT. */
+  uint64_t reserve_bytes;
+  uint64_t active_bytes;
+  uint64_t requested_bytes;
+  uint64_t wrapped_bytes;
+  uint64_t peak_active_bytes; /* Reset with the device's peaks. */
+  uint64_t num_allocs;
+  uint64_t num_frees;
+  uint64_t num_oom;
+} MW_Account_Stats_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Account_Stats_Args, num_oom);
+
+/* The holder and its text live until the visitor returns. */
+typedef void MW_HolderVisitor(void* user_context, const MW_Holder* holder);
+
+/* Visits one consistent snapshot of the holders, largest first. They sum to requested_bytes. */
+typedef struct MW_Device_Holders_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  MW_HolderVisitor* visitor; /* Called on this thread, before the call returns. */
+  void* user_context;
+} MW_Device_Holders_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Holders_Args, user_context);
+
+/* ------------------------------------------------------------------------------ Statistics -- */
+
+typedef enum MW_MemorySource {
+  MW_MemorySource_UNKNOWN = 0,
+  MW_MemorySource_DRIVER = 1,
+  MW_MemorySource_BUDGET = 2,
+  MW_MemorySource_HEAP_ESTIMATE = 3,
+  MW_MemorySource_SYSTEM = 4,
+  MW_MemorySource_CGROUP = 5,
+  MW_MemorySource_SIMULATED = 6
+} MW_MemorySource;
+
+/* One consistent snapshot; all are out. requested <= active <= reserved = active + cached. */
+typedef struct MW_Device_Stats_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  uint64_t device_free_bytes; /* Physical memory, whoever uses it. */
+  uint64_t device_total_bytes;
+  MW_MemorySource device_memory_source;
+  uint64_t active_bytes;    /* Live as rounded, wrapped, freed but in use, or failed to release. */
+  uint64_t requested_bytes; /* What the live buffers asked for. */
+  uint64_t reserved_bytes;  /* Physical bytes held, plus wrapped bytes. */
+  uint64_t cached_bytes;
+  uint64_t peak_active_bytes;
+  uint64_t peak_reserved_bytes;
+  uint64_t peak_requested_bytes;
+  uint64_t num_allocs;
+  uint64_t num_frees;
+  uint64_t num_oom;
+  uint64_t num_inflight_park_waits;
+  uint64_t wrapped_bytes;
+  uint64_t wrapped_allocs;
+} MW_Device_Stats_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Stats_Args, wrapped_allocs);
+
+/* Sets each peak, the accounts' too, to its current value. */
+typedef struct MW_Device_ResetPeakStats_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+} MW_Device_ResetPeakStats_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_ResetPeakStats_Args, device);
+
+/* The layout of PJRT_Device_MemoryStats_Args; all are out. As in PJRT, a caller's struct may end
+ * anywhere after bytes_in_use. */
+typedef struct MW_Device_MemoryStats_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  int64_t bytes_in_use; /* Active bytes. */
+  int64_t peak_bytes_in_use;
+  bool peak_bytes_in_use_is_set;
+  int64_t num_allocs;
+  bool num_allocs_is_set;
+  int64_t largest_alloc_size; /* As rounded, since the peaks were reset. */
+  bool largest_alloc_size_is_set;
+  int64_t bytes_limit; /* The budget or the device's total, whichever is less. */
+  bool bytes_limit_is_set;
+  int64_t bytes_reserved; /* Unset: this is not the pool's reserved bytes, pool_bytes is. */
+  bool bytes_reserved_is_set;
+  int64_t peak_bytes_reserved; /* Unset. */
+  bool peak_bytes_reserved_is_set;
+  int64_t bytes_reservable_limit; /* Unset. */
+  bool bytes_reservable_limit_is_set;
+  int64_t largest_free_block_bytes;
+  bool largest_free_block_bytes_is_set;
+  int64_t pool_bytes; /* Reserved bytes. */
+  bool pool_bytes_is_set;
+  int64_t peak_pool_bytes;
+  bool peak_pool_bytes_is_set;
+  int64_t peak_allocated_bytes; /* The peak of in use plus up-front reservations: unset. */
+  bool peak_allocated_bytes_is_set;
+} MW_Device_MemoryStats_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_MemoryStats_Args, peak_allocated_bytes_is_set);
+
+/* The ledger of physical memory, as one atomic snapshot; all are out. */
+typedef struct MW_Device_Accounting_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  uint64_t outstanding_bytes;  /* Acquired from the driver, and not proven released. */
+  uint64_t released_bytes_low; /* All proven releases so far, as a 128-bit sum. */
+  uint64_t released_bytes_high;
+} MW_Device_Accounting_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Accounting_Args, released_bytes_high);
+
+/* What the pool has asked of the driver since the device was opened; all are out. */
+typedef struct MW_Device_DriverStats_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  uint64_t memory_calls;        /* Calls that create, map, move, unmap or release memory. */
+  uint64_t maps;                /* Pages mapped or moved, plus blocks allocated. */
+  uint64_t stream_waits;        /* Times that one stream was made to wait for another. */
+  uint64_t dropped_log_records; /* Records that a log sink did not take. */
+} MW_Device_DriverStats_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_DriverStats_Args, dropped_log_records);
+
+/* -------------------------------------------------------------------------------- Failures -- */
+
+/* Requests that the device itself, and not a budget, could not serve; each counts once. */
+typedef struct MW_Device_FailureReport_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  int64_t device_ordinal;            /* out, like all up to json */
+  bool callback_installed;           /* The failure tracker is attached. */
+  bool callback_install_unavailable; /* Asked for, but the device was already open without it. */
+  uint64_t allocation_failure_count;
+  uint64_t total_failed_allocation_bytes; /* Saturates. */
+  uint64_t largest_failed_allocation_bytes;
+  uint64_t trim_retry_count; /* Retries that failure handlers asked for. */
+  uint64_t pool_usage_observation_count;
+  uint64_t last_failed_allocation_bytes;
+  uint64_t last_pool_reserved_current_bytes;
+  uint64_t last_pool_used_current_bytes;
+  /* optional. The caller's buffer, which receives the same snapshot as one JSON object with a NUL.
+   * If it is too small the call fails with OUT_OF_RANGE; MW_FAILURE_REPORT_JSON_SIZE is enough. */
+  char* json;
+  size_t json_capacity;
+} MW_Device_FailureReport_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_FailureReport_Args, json_capacity);
+#define MW_FAILURE_REPORT_JSON_SIZE 1024
+
+typedef struct MW_Device_LastOutOfMemory_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  MW_Error* error; /* out. The latest of any thread, or NULL if none. The caller destroys it. */
+} MW_Device_LastOutOfMemory_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_LastOutOfMemory_Args, error);
+
+/* Runs on the thread whose request is about to fail; several threads may be in it at once. It may
+ * free memory and return true to have the request tried again. `retries` is how often that has
+ * happened for this request. The error is borrowed: do not destroy it or keep it. A request made
+ * inside a handler runs no handlers. */
+typedef bool MW_FailureHandler(void* user_context, const MW_Error* error, uint32_t retries);
+
+/* Handlers run in the order they were added, until one asks for a retry. After this many retries
+ * they are not asked again and the request fails. */
+#define MW_MAX_FAILURE_RETRIES 8
+
+typedef struct MW_Device_AddFailureHandler_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  MW_FailureHandler* handler;
+  void* user_context;
+  MW_ReleaseCallback* release; /* optional. See MW_Hook_Remove_Args. */
+  MW_Hook* hook;               /* out. Lasts until it is removed or the device is gone. */
+} MW_Device_AddFailureHandler_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_AddFailureHandler_Args, hook);
+
+/* One call of the pool to the driver. It lives until the sink returns. */
+typedef struct MW_LogRecord {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  /* "allocate_block", "release_block", "reserve_addresses", "release_addresses", "create_page",
+   * "release_page", "map", "move", "unmap" or "wait_stream". More may be added. */
+  const char* operation;
+  uint64_t address; /* 0 where the operation has none. */
+  uint64_t size;
+  const char* failure; /* Why it failed, else empty. */
+} MW_LogRecord;
+MW_DEFINE_STRUCT_SIZE(MW_LogRecord, failure);
+
+/* Runs on the thread that made the call; several may be in it at once. Returning false counts a
+ * dropped record and nothing more. Records of calls made inside a sink are dropped. */
+typedef bool MW_LogSink(void* user_context, const MW_LogRecord* record);
+
+typedef struct MW_Device_AddLogSink_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  MW_LogSink* sink;
+  void* user_context;
+  MW_ReleaseCallback* release; /* optional. See MW_Hook_Remove_Args. */
+  MW_Hook* hook;               /* out. Lasts until it is removed or the device is gone. */
+} MW_Device_AddLogSink_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_AddLogSink_Args, hook);
+
+/* Never waits, so a failure or driver call already under way on another thread may still reach the
+ * hook. Keep its context valid until its `release` runs, which is after the last such call. */
+typedef struct MW_Hook_Remove_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Hook* hook;
+} MW_Hook_Remove_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Hook_Remove_Args, hook);
+
+/* ------------------------------------------------------------------------------- The table -- */
+
+typedef struct MW_Api_Version {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  int major_version;
+  int minor_version;
+} MW_Api_Version;
+MW_DEFINE_STRUCT_SIZE(MW_Api_Version, minor_version);
+
+#define MW_API_FUNCTION(name) MW_Error* (*name)(name##_Args * args)
+
+/* Functions are only ever appended. */
+typedef struct MW_Api {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Api_Version version;
+  const char* release; /* The library's own version, as "0.1.0". */
+
+  MW_API_FUNCTION(MW_Error_Destroy);
+  MW_API_FUNCTION(MW_Error_Message);
+  MW_API_FUNCTION(MW_Error_GetCode);
+  MW_API_FUNCTION(MW_Error_OutOfMemory);
+  MW_API_FUNCTION(MW_Size_Parse);
+  MW_API_FUNCTION(MW_Device_List);
+  MW_API_FUNCTION(MW_Device_Open);
+  MW_API_FUNCTION(MW_Device_Close);
+  MW_API_FUNCTION(MW_Device_Info);
+  MW_API_FUNCTION(MW_Device_SetBudget);
+  MW_API_FUNCTION(MW_Device_Trim);
+  MW_API_FUNCTION(MW_Device_Allocate);
+  MW_API_FUNCTION(MW_Buffer_Free);
+  MW_API_FUNCTION(MW_Buffer_RecordUse);
+  MW_API_FUNCTION(MW_Buffer_Info);
+  MW_API_FUNCTION(MW_Device_MapFile);
+  MW_API_FUNCTION(MW_Device_Adopt);
+  MW_API_FUNCTION(MW_Stream_Create);
+  MW_API_FUNCTION(MW_Stream_Destroy);
+  MW_API_FUNCTION(MW_Stream_Submit);
+  MW_API_FUNCTION(MW_Stream_Advance);
+  MW_API_FUNCTION(MW_Stream_Query);
+  MW_API_FUNCTION(MW_Account_Create);
+  MW_API_FUNCTION(MW_Account_Close);
+  MW_API_FUNCTION(MW_Account_SetLimit);
+  MW_API_FUNCTION(MW_Account_Stats);
+  MW_API_FUNCTION(MW_Device_Holders);
+  MW_API_FUNCTION(MW_Device_Stats);
+  MW_API_FUNCTION(MW_Device_ResetPeakStats);
+  MW_API_FUNCTION(MW_Device_MemoryStats);
+  MW_API_FUNCTION(MW_Device_Accounting);
+  MW_API_FUNCTION(MW_Device_DriverStats);
+  MW_API_FUNCTION(MW_Device_FailureReport);
+  MW_API_FUNCTION(MW_Device_LastOutOfMemory);
+  MW_API_FUNCTION(MW_Device_AddFailureHandler);
+  MW_API_FUNCTION(MW_Device_AddLogSink);
+  MW_API_FUNCTION(MW_Hook_Remove);
+} MW_Api;
+MW_DEFINE_STRUCT_SIZE(MW_Api, MW_Hook_Remove);
+
+/* The table is never NULL and lives as long as the process: the library is never unloaded. */
+const MW_Api* MW_GetApi(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* MEMWEIR_MEMWEIR_H_ */

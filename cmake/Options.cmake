@@ -1,0 +1,30 @@
+option(MEMWEIR_BUILD_PYTHON "Build the Python extension" OFF)
+option(MEMWEIR_BUILD_TESTS "Build the tests and examples" OFF)
+option(MEMWEIR_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(MEMWEIR_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+set(MEMWEIR_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize: address,undefined or thread")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# Argument structs are filled by designated initialisers that leave optional fields zero.
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-missing-field-initializers)
+if(MEMWEIR_WARNINGS_AS_ERRORS)
+  add_compile_options(-Werror)
+endif()
+if(MEMWEIR_SANITIZE)
+  add_compile_options(-fsanitize=${MEMWEIR_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${MEMWEIR_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
