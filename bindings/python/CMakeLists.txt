@@ -1,0 +1,34 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m pybind11 --cmakedir
+                OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(pybind11 2.12 CONFIG REQUIRED HINTS "${pybind11_hint}")
+
+# Not linked to libmemweir: the extension looks for a copy that is already loaded before its own.
+pybind11_add_module(memweir_python NO_EXTRAS
+  native/allocate.cc
+  native/buffer.cc
+  native/callbacks.cc
+  native/convert.cc
+  native/handles.cc
+  native/interpreter.cc
+  native/library.cc
+  native/module.cc
+  native/replay.cc
+  native/replay_binding.cc
+  native/replay_pattern.cc
+  native/replay_streams.cc
+  native/statistics.cc)
+target_link_libraries(memweir_python PRIVATE memweir_headers ${CMAKE_DL_LIBS})
+target_compile_definitions(memweir_python PRIVATE MEMWEIR_PACKAGE_VERSION="${PROJECT_VERSION}")
+set_target_properties(memweir_python PROPERTIES OUTPUT_NAME _native)
+
+if(SKBUILD)
+  # pybind11's headers are most of the compile time, so an installation reads them only once.
+  set_target_properties(memweir_python PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+  install(TARGETS memweir_python LIBRARY DESTINATION memweir)
+  # A wheel cannot hold symbolic links: ship the library once, under its soname.
+  install(PROGRAMS $<TARGET_FILE:memweir> DESTINATION memweir/lib
+          RENAME $<TARGET_SONAME_FILE_NAME:memweir>)
+  install(DIRECTORY "${PROJECT_SOURCE_DIR}/capi/include/" DESTINATION memweir/include)
+endif()

@@ -1,0 +1,87 @@
+"""Accounts: named budgets inside one pool."""
+
+from __future__ import annotations
+
+import uuid
+from typing import TYPE_CHECKING
+
+from memweir import _native
+from memweir._errors import Error
+from memweir._statistics import AccountStats
+from memweir._units import Size, format_size
+
+if TYPE_CHECKING:
+    from memweir._device import Device
+    from memweir._stream import Stream
+
+
+def unique_reservation_name() -> str:
+    return f"reservation-{uuid.uuid4().hex[:8]}"
+
+
+class Account:
+    """Limits the active bytes of its own buffers and of the accounts below it.
+
+    Made by `Device.create_account` or `Device.reserve`. If it is dropped, it closes with the last
+    of its buffers.
+    """
+
+    def __init__(self, device: Device, handle: _native.AccountHandle) -> None:
+        self._device = device
+        self._handle = handle
+        self._path = self.stats().path
+
+    @property
+    def path(self) -> str:
+        """Its name after those of its parents, as "server/cache"."""
+        return self._path
+
+    def allocate(
+        self,
+        nbytes: Size,
+        alignment: Size = 256,
+        stream: Stream | None = None,
+        tag: str | None = None,
+    ) -> _native.Buffer:
+        """As `Device.allocate`, charged to this account."""
+        return _native.allocate(self._device._handle, nbytes, alignment, stream, tag, self)
+
+    def create_account(self, name: str, *, limit: Size | None = None, reserve: Size = 0) -> Account:
+        """As `Device.create_account`, below this account."""
+        handle = _native.AccountHandle(self._device._handle, self._handle, name, limit, reserve)
+        return Account(self._device, handle)
+
+    def reserve(self, nbytes: Size) -> Account:
+        """As `Device.reserve`, within this account's limit."""
+        return self.create_account(unique_reservation_name(), reserve=nbytes)
+
+    def set_limit(self, limit: Size | None) -> None:
+        """Change the limit, or lift it with None. Live buffers are never taken away."""
+        self._handle.set_limit(limit)
+
+    def stats(self) -> AccountStats:
+        """Its figures, including the accounts below it."""
+        return AccountStats(**_native.account_stats(self._handle))
+
+    def close(self) -> None:
+        """End the account. It is refused while there are live buffers or open accounts below."""
+        self._handle.close()
+
+    def __enter__(self) -> Account:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *exception: object) -> None:
+        try:
+            self.close()
+        except Error:
+            # An exception that skipped the block's frees must not be hidden behind its effect.
+            if error_type is None:
+                raise
+
+    def __repr__(self) -> str:
+        try:
+            stats = self.stats()
+        except Error:
+            return f"<memweir.Account {self._path!r}, closed>"
+        limit = "" if stats.limit_bytes is None else f" of {format_size(stats.limit_bytes)}"
+        return f"<memweir.Account {self._path!r}, {format_size(stats.active_bytes)}{limit} active>"

@@ -1,0 +1,1 @@
+"""The `memweir` command. `import memweir` loads none of this."""

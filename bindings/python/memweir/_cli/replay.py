@@ -1,0 +1,86 @@
+"""`memweir replay`: its options."""
+
+import click
+
+import memweir
+from memweir._cli.replay_report import ReplayReport
+from memweir._cli.terminal import ExitStatus, json_option, print_json, printable, progress_bar
+from memweir._replay import replay_trace
+from memweir._trace import read_trace
+
+
+def _read_size(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    try:
+        return None if text is None else memweir.parse_size(text)
+    except memweir.Error as error:
+        raise click.BadParameter(printable(str(error))) from error
+
+
+@click.command()
+@click.argument("path", metavar="TRACE")
+@click.option(
+    "--device",
+    "device_name",
+    default="sim",
+    show_default=True,
+    metavar="NAME",
+    help="One of `memweir devices`.",
+)
+@click.option(
+    "--budget", metavar="SIZE", callback=_read_size, help="The most to reserve, such as 24GiB."
+)
+@click.option(
+    "--repeat",
+    type=click.IntRange(min=1),
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="Passes over the trace. Those after the first are timed.",
+)
+@click.option(
+    "--lag",
+    type=click.IntRange(min=0),
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="Keep the streams N events behind the host.",
+)
+@click.option("--verify", is_flag=True, help="Write and check every byte. It needs real memory.")
+@click.option(
+    "--capacity", metavar="SIZE", callback=_read_size, help="A simulated device's memory."
+)
+@click.option(
+    "--granularity", metavar="SIZE", callback=_read_size, help="A simulated device's smallest page."
+)
+@json_option
+def replay(
+    path: str,
+    device_name: str,
+    budget: int | None,
+    repeat: int,
+    lag: int,
+    verify: bool,
+    capacity: int | None,
+    granularity: int | None,
+    as_json: bool,
+) -> None:
+    """Run a trace through a pool, and show what it needed.
+
+    TRACE is a CSV file, gzipped or not, with the columns action, id, bytes and stream.
+    """
+    with memweir.open_device(
+        device_name, budget=budget, capacity=capacity, granularity=granularity
+    ) as device:
+        with progress_bar("Reading", total=None):
+            trace = read_trace(path)
+        with progress_bar("Replaying", total=repeat * len(trace.events)) as show_progress:
+            result = replay_trace(
+                trace, device, repeat=repeat, lag=lag, verify=verify, on_progress=show_progress
+            )
+        report = ReplayReport(trace, device.info(), result, passes=repeat, lag=lag, verify=verify)
+    if as_json:
+        print_json(report.to_dict())
+    else:
+        report.show()
+    if result.first_failure is not None:
+        click.get_current_context().exit(ExitStatus.DOES_NOT_FIT)

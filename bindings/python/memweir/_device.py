@@ -1,0 +1,232 @@
+"""A device: one pool of memory, with its figures."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from memweir import _native
+from memweir._account import Account, unique_reservation_name
+from memweir._errors import Error, ErrorCode, OutOfMemoryDetails, details_from_native
+from memweir._hooks import DeviceHooks, FailureHandler, Hook, LogSink, require_callable
+from memweir._native import Buffer
+from memweir._statistics import (
+    AccountingSnapshot,
+    DeviceInfo,
+    DeviceMemoryFailureReport,
+    DriverStats,
+    Holder,
+    MemorySource,
+    MemoryStats,
+    PjrtMemoryStats,
+)
+from memweir._stream import Stream
+from memweir._units import Size, format_size
+
+
+class Device:
+    """A pool of memory, from `memweir.device` or `memweir.open_device`. It is thread-safe."""
+
+    def __init__(self, handle: _native.DeviceHandle, *, shared: bool) -> None:
+        self._handle = handle
+        self._shared = shared
+        self._hooks = DeviceHooks(handle)
+        self._name = self.info().name
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def info(self) -> DeviceInfo:
+        """The pool's mode, granularity and budget."""
+        return DeviceInfo(**_native.device_info(self._handle))
+
+    def allocate(
+        self,
+        nbytes: Size,
+        alignment: Size = 256,
+        stream: Stream | None = None,
+        tag: str | None = None,
+        account: Account | None = None,
+    ) -> Buffer:
+        """Get a buffer, whose bytes are not cleared.
+
+        With a stream, that stream's work may use the buffer at once; without, anyone may. The tag
+        names the holder in totals and errors. Before raising `OutOfMemoryError`, it collects
+        garbage and tries once more.
+        """
+        return _native.allocate(self._handle, nbytes, alignment, stream, tag, account)
+
+    def free_address(
+        self,
+        address: int,
+        stream: Stream | None = None,
+        *,
+        point: int | None = None,
+        after_all_work: bool = False,
+    ) -> None:
+        """As `Buffer.free`, for the buffer that `allocate` placed at an address."""
+        _native.free_address(self._handle, address, stream, point, after_all_work)
+
+    def map_file(
+        self,
+        path: str | bytes | os.PathLike[str] | os.PathLike[bytes],
+        offset: Size = 0,
+        size: Size | None = None,
+        *,
+        copy_on_write: bool = False,
+        tag: str | None = None,
+        account: Account | None = None,
+    ) -> Buffer:
+        """Map a file, or a range of it, in place. It counts as wrapped, and against no budget.
+
+        It is read-only unless `copy_on_write`. The file never changes, and must not be shortened
+        while it is mapped.
+        """
+        return _native.map_file(
+            self._handle, os.fsencode(path), offset, size, bool(copy_on_write), tag, account
+        )
+
+    def adopt(
+        self,
+        source: Any,
+        *,
+        release: Callable[[], object] | None = None,
+        tag: str | None = None,
+        account: Account | None = None,
+    ) -> Buffer:
+        """Count the memory of any object with the buffer protocol as wrapped, without a copy.
+
+        The object is held until the buffer is freed and its work has finished. Then `release` runs.
+        """
+        if release is not None:
+            require_callable(release, "release")
+        view = memoryview(source)
+
+        def let_go() -> None:
+            view.release()
+            if release is not None:
+                release()
+
+        try:
+            if not view.contiguous:
+                raise Error(
+                    "cannot adopt memory that is not contiguous", ErrorCode.INVALID_ARGUMENT
+                )
+            return _native.adopt(self._handle, view, let_go, tag, account)
+        except (Error, TypeError):
+            view.release()  # Else the traceback would keep the source locked.
+            raise
+
+    def create_stream(self, *, wait: Callable[[int, float], int] | None = None) -> Stream:
+        """Make a timeline, which the caller advances as its work finishes.
+
+        With `wait(point, timeout_seconds)` the pool can also ask. It blocks until the work reaches
+        the point or the time is up, and returns the point reached. A timeout of 0 is a poll.
+        """
+        if wait is not None:
+            require_callable(wait, "wait")
+        return Stream(_native.StreamHandle(self._handle, wait))
+
+    def create_account(self, name: str, *, limit: Size | None = None, reserve: Size = 0) -> Account:
+        """Make a named budget. `reserve` is room set aside now, which nobody else can take."""
+        return Account(self, _native.AccountHandle(self._handle, None, name, limit, reserve))
+
+    def reserve(self, nbytes: Size) -> Account:
+        """Set room aside for several allocations, or raise `OutOfMemoryError` before the first.
+
+        Allocate from the account that is returned. The room is kept until that is closed.
+        """
+        return self.create_account(unique_reservation_name(), reserve=nbytes)
+
+    def set_budget(self, size: Size | None) -> None:
+        """Limit reserved less wrapped bytes, or lift the limit with None."""
+        self._handle.set_budget(size)
+
+    def trim(self, keep: Size = 0, *, idle_only: bool = False) -> int:
+        """Give cached memory back until `keep` is reserved. Returns the bytes that were released.
+
+        With `idle_only`, as much stays as was active at once since the last such trim.
+        """
+        return self._handle.trim(keep, bool(idle_only))
+
+    def memory_stats(self) -> MemoryStats:
+        """One consistent snapshot of the figures."""
+        fields = _native.memory_stats(self._handle)
+        fields["device_memory_source"] = MemorySource(fields["device_memory_source"])
+        return MemoryStats(**fields)
+
+    def reset_peak_memory_stats(self) -> None:
+        """Set each peak, the accounts' too, to its current value."""
+        _native.reset_peaks(self._handle)
+
+    def pjrt_memory_stats(self) -> PjrtMemoryStats:
+        """The figures under PJRT's names."""
+        return PjrtMemoryStats(**_native.pjrt_memory_stats(self._handle))
+
+    def accounting_snapshot(self) -> AccountingSnapshot:
+        """The ledger of physical bytes, as (outstanding, released)."""
+        return AccountingSnapshot(**_native.accounting(self._handle))
+
+    def driver_stats(self) -> DriverStats:
+        """What the pool has asked of the driver."""
+        return DriverStats(**_native.driver_stats(self._handle))
+
+    def holders(self) -> list[Holder]:
+        """The live buffers by account and tag, largest first."""
+        return [Holder(**fields) for fields in _native.holders(self._handle)]
+
+    def tag_totals(self) -> dict[str | None, int]:
+        """Requested bytes per tag over all accounts, largest first. None stands for no tag."""
+        totals: Counter[str | None] = Counter()
+        for holder in self.holders():
+            totals[holder.tag] += holder.requested_bytes
+        return dict(totals.most_common())
+
+    def last_oom(self) -> OutOfMemoryDetails | None:
+        """The latest request that failed for lack of memory, from any thread or language."""
+        fields = _native.last_out_of_memory(self._handle)
+        return None if fields is None else details_from_native(fields)
+
+    def failure_report(self) -> DeviceMemoryFailureReport:
+        """The requests that the device itself, and not a budget, could not serve."""
+        return DeviceMemoryFailureReport(**_native.failure_report(self._handle))
+
+    def add_failure_handler(self, handler: FailureHandler) -> Hook:
+        """Call `handler(details, retries)` when a request is about to fail.
+
+        It may free memory and return True to have the request tried again, 8 times at most. An
+        exception in it goes to `sys.unraisablehook` and counts as False.
+        """
+        return self._hooks.add_failure_handler(handler)
+
+    def add_log_sink(self, sink: LogSink) -> Hook:
+        """Call `sink(record)` for each call to the driver.
+
+        An exception in it goes to `sys.unraisablehook` and counts as a dropped record.
+        """
+        return self._hooks.add_log_sink(sink)
+
+    def close(self) -> None:
+        """Close a private device; its live buffers stay usable. A shared device stays open."""
+        if not self._shared:
+            self._handle.close()
+
+    def __enter__(self) -> Device:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        try:
+            stats = self.memory_stats()
+        except Error:
+            return f"<memweir.Device {self._name!r}, closed>"
+        return (
+            f"<memweir.Device {self._name!r}, {'shared' if self._shared else 'private'}, "
+            f"{format_size(stats.active_bytes)} active, "
+            f"{format_size(stats.reserved_bytes)} reserved>"
+        )

@@ -1,0 +1,165 @@
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, final
+
+from memweir._account import Account
+from memweir._errors import Error
+from memweir._stream import Stream
+from memweir._units import Size
+
+_Fields: TypeAlias = dict[str, Any]
+
+API_MAJOR: int
+VERSION: str
+
+@final
+class Buffer:
+    """Memory of a device. It is freed when it is dropped."""
+
+    @property
+    def address(self) -> int:
+        """The first byte's address; 0 if empty."""
+
+    @property
+    def size(self) -> int:
+        """The bytes that were requested."""
+
+    @property
+    def active_bytes(self) -> int:
+        """The size as rounded."""
+
+    @property
+    def host_accessible(self) -> bool:
+        """It can have a view."""
+
+    @property
+    def read_only(self) -> bool:
+        """Its views cannot be written."""
+
+    @property
+    def wrapped(self) -> bool:
+        """It is a mapped file or adopted memory."""
+
+    @property
+    def freed(self) -> bool:
+        """It was freed or detached."""
+
+    def free(
+        self,
+        stream: Stream | None = None,
+        *,
+        point: int | None = None,
+        after_all_work: bool = False,
+    ) -> None:
+        """Give the memory back: now, or when the last view of it goes. It never waits for work."""
+
+    def record_use(self, stream: Stream, /) -> None:
+        """Declare that a further stream uses the buffer, so that reuse waits for it too."""
+
+    def detach(self) -> int:
+        """Give up ownership and return the address, which Device.free_address later frees."""
+
+    def __enter__(self) -> Buffer: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __release_buffer__(self, view: memoryview, /) -> None: ...
+
+class DeviceHandle:
+    def __init__(self, name: str, settings: list[str], is_private: bool, /) -> None: ...
+    def identity(self) -> int: ...
+    def close(self) -> None: ...
+    def set_budget(self, budget: Size | None, /) -> None: ...
+    def trim(self, keep: Size, idle_only: bool, /) -> int: ...
+    def add_failure_handler(self, handler: Callable[[_Fields, int], bool], /) -> int: ...
+    def add_log_sink(self, sink: Callable[[str, int, int, str | None], bool], /) -> int: ...
+
+class StreamHandle:
+    def __init__(
+        self, device: DeviceHandle, wait: Callable[[int, float], int] | None, /
+    ) -> None: ...
+    def close(self) -> None: ...
+    def submit(self, point: int | None, /) -> int: ...
+    def advance(self, point: int | None, /) -> None: ...
+    def query(self) -> tuple[int, int]: ...
+
+class AccountHandle:
+    def __init__(
+        self,
+        device: DeviceHandle,
+        parent: AccountHandle | None,
+        name: str,
+        limit: Size | None,
+        reserve: Size,
+        /,
+    ) -> None: ...
+    def close(self) -> None: ...
+    def set_limit(self, limit: Size | None, /) -> None: ...
+
+class Replay:
+    def __init__(
+        self,
+        device: DeviceHandle,
+        events: Iterable[tuple[int, int, int, int]],
+        lag: int,
+        verify: bool,
+        /,
+    ) -> None: ...
+    def run_some(self) -> None: ...
+    def finish_pass(self) -> int: ...
+    def first_failure(self) -> tuple[int, _Fields] | None: ...
+    def position(self) -> int: ...
+    def verified_bytes(self) -> int: ...
+
+def initialise(
+    bundled_path: bytes, make_error: Callable[[int, str, _Fields | None], Error], /
+) -> None: ...
+def stop_callbacks() -> None: ...
+def library_path() -> bytes: ...
+def library_version() -> str: ...
+def parse_size(size: Size, /) -> int: ...
+def remove_hook(hook: int, /) -> None: ...
+def allocate(
+    device: DeviceHandle,
+    size: Size,
+    alignment: Size,
+    stream: Stream | None,
+    tag: str | None,
+    account: Account | None,
+    /,
+) -> Buffer: ...
+def free_address(
+    device: DeviceHandle,
+    address: int,
+    stream: Stream | None,
+    point: int | None,
+    after_all_work: bool,
+    /,
+) -> None: ...
+def map_file(
+    device: DeviceHandle,
+    path: bytes,
+    offset: Size,
+    size: Size | None,
+    copy_on_write: bool,
+    tag: str | None,
+    account: Account | None,
+    /,
+) -> Buffer: ...
+def adopt(
+    device: DeviceHandle,
+    view: memoryview,
+    release: Callable[[], None],
+    tag: str | None,
+    account: Account | None,
+    /,
+) -> Buffer: ...
+def list_devices() -> list[_Fields]: ...
+def device_info(device: DeviceHandle, /) -> _Fields: ...
+def memory_stats(device: DeviceHandle, /) -> _Fields: ...
+def reset_peaks(device: DeviceHandle, /) -> None: ...
+def pjrt_memory_stats(device: DeviceHandle, /) -> _Fields: ...
+def accounting(device: DeviceHandle, /) -> _Fields: ...
+def driver_stats(device: DeviceHandle, /) -> _Fields: ...
+def failure_report(device: DeviceHandle, /) -> _Fields: ...
+def last_out_of_memory(device: DeviceHandle, /) -> _Fields | None: ...
+def holders(device: DeviceHandle, /) -> list[_Fields]: ...
+def account_stats(account: AccountHandle, /) -> _Fields: ...

@@ -1,0 +1,56 @@
+"""Finding and opening devices."""
+
+import operator
+from typing import SupportsIndex, TypeAlias
+
+from memweir import _native
+from memweir._device import Device
+from memweir._statistics import DeviceEntry
+
+Setting: TypeAlias = SupportsIndex | str | None
+
+_shared_devices: dict[int, Device] = {}
+
+
+def devices() -> list[DeviceEntry]:
+    """The devices that the library knows, and why any is unavailable. It opens none."""
+    return [DeviceEntry(**fields) for fields in _native.list_devices()]
+
+
+def device(name: str, **settings: Setting) -> Device:
+    """The pool that the whole process shares, in every language. It stays open until exit.
+
+    The settings are those of `open_device`. They come from the first opening, else from MEMWEIR_*
+    variables, and to contradict them later is an error.
+    """
+    # Opened each time: only the library can check the settings, and say which device is meant.
+    handle = _native.DeviceHandle(name, _spell_settings(settings), False)
+    known = _shared_devices.get(handle.identity())
+    return known or _shared_devices.setdefault(handle.identity(), Device(handle, shared=True))
+
+
+def open_device(name: str, **settings: Setting) -> Device:
+    """A pool of the caller's own, which ignores the environment.
+
+    The settings are `budget`, `mode`, `park_timeout_ms`, `idle_release_ms` and `track_failures`;
+    on the host also `huge_pages`; on simulated devices also `capacity` and `granularity`. None
+    means the default.
+    """
+    return Device(_native.DeviceHandle(name, _spell_settings(settings), True), shared=False)
+
+
+def _spell_settings(settings: dict[str, Setting]) -> list[str]:
+    return [f"{key}={_spell(key, value)}" for key, value in settings.items() if value is not None]
+
+
+def _spell(key: str, value: SupportsIndex | str) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    try:
+        return str(operator.index(value))
+    except TypeError:
+        raise TypeError(
+            f"{key} must be an integer, a bool or text, not {type(value).__name__}"
+        ) from None

@@ -1,0 +1,184 @@
+"""The values that a device reports. Each is a snapshot, and none holds any memory."""
+
+import dataclasses
+import enum
+import json
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from memweir._units import format_size
+
+
+def _show_field(name: str, value: object) -> str:
+    if isinstance(value, enum.Enum):
+        return f"{name}={value.name}"
+    if isinstance(value, int) and ("bytes" in name or name.endswith("size")):
+        return f"{name}={format_size(value)}"
+    return f"{name}={value!r}"
+
+
+@dataclass(frozen=True)
+class Record:
+    """Gives a dataclass a repr in which sizes have units."""
+
+    def __repr__(self) -> str:
+        shown = (field.name for field in dataclasses.fields(self) if field.repr)
+        fields = ", ".join(_show_field(name, getattr(self, name)) for name in shown)
+        return f"{type(self).__name__}({fields})"
+
+
+class MemorySource(enum.IntEnum):
+    """How a device's free and total bytes were obtained."""
+
+    UNKNOWN = 0
+    DRIVER = 1
+    BUDGET = 2
+    HEAP_ESTIMATE = 3
+    SYSTEM = 4
+    CGROUP = 5
+    SIMULATED = 6
+
+
+@dataclass(frozen=True, repr=False)
+class MemoryStats(Record):
+    """One consistent snapshot of a device: requested <= active <= reserved = active + cached."""
+
+    device_free_bytes: int
+    """Physical memory that nobody uses, in this pool or outside it."""
+    device_total_bytes: int
+    device_memory_source: MemorySource
+    active_bytes: int
+    """What cannot be given out: live as rounded, wrapped, freed but in use, or not released."""
+    requested_bytes: int
+    """What the live buffers asked for, wrapped ones included."""
+    reserved_bytes: int
+    """Physical bytes held, plus wrapped bytes."""
+    cached_bytes: int
+    peak_active_bytes: int
+    peak_reserved_bytes: int
+    peak_requested_bytes: int
+    num_allocs: int
+    num_frees: int
+    num_oom: int
+    """Requests that finally failed for lack of memory, budget refusals included."""
+    num_inflight_park_waits: int
+    """Requests whose caller waited for unfinished work."""
+    wrapped_bytes: int
+    """Mapped files and adopted memory. Part of active, and charged to no budget."""
+    wrapped_allocs: int
+
+
+@dataclass(frozen=True, repr=False)
+class PjrtMemoryStats(Record):
+    """A device's figures under PJRT's names, with None where PJRT would say "not set".
+
+    The pool's reserved bytes are `pool_bytes`; PJRT's `bytes_reserved` is another thing.
+    """
+
+    bytes_in_use: int
+    peak_bytes_in_use: int | None
+    num_allocs: int | None
+    largest_alloc_size: int | None
+    bytes_limit: int | None
+    bytes_reserved: int | None
+    peak_bytes_reserved: int | None
+    bytes_reservable_limit: int | None
+    largest_free_block_bytes: int | None
+    pool_bytes: int | None
+    peak_pool_bytes: int | None
+    peak_allocated_bytes: int | None
+
+
+@dataclass(frozen=True, repr=False)
+class AccountStats(Record):
+    """The figures of an account, including the accounts below it."""
+
+    path: str
+    limit_bytes: int | None
+    reserve_bytes: int
+    active_bytes: int
+    requested_bytes: int
+    wrapped_bytes: int
+    peak_active_bytes: int
+    num_allocs: int
+    num_frees: int
+    num_oom: int
+
+
+@dataclass(frozen=True, repr=False)
+class Holder(Record):
+    """The live buffers that share an account (by its path) and a tag."""
+
+    account: str | None
+    tag: str | None
+    requested_bytes: int
+    num_buffers: int
+
+
+class AccountingSnapshot(NamedTuple):
+    """The ledger of physical memory: what is held, and all releases that have been proven."""
+
+    outstanding_bytes: int
+    released_bytes: int
+
+    def __repr__(self) -> str:
+        fields = ", ".join(_show_field(name, value) for name, value in self._asdict().items())
+        return f"AccountingSnapshot({fields})"
+
+
+@dataclass(frozen=True, repr=False)
+class DriverStats(Record):
+    """What the pool has asked of the driver since the device was opened."""
+
+    memory_calls: int
+    """Calls that create, map, move, unmap or release memory."""
+    maps: int
+    """Pages mapped or moved, plus blocks allocated."""
+    stream_waits: int
+    dropped_log_records: int
+
+
+@dataclass(frozen=True, repr=False)
+class DeviceMemoryFailureReport(Record):
+    """The requests that the device itself, and not a budget, could not serve."""
+
+    device_ordinal: int
+    callback_installed: bool
+    callback_install_unavailable: bool
+    allocation_failure_count: int
+    total_failed_allocation_bytes: int
+    largest_failed_allocation_bytes: int
+    trim_retry_count: int
+    pool_usage_observation_count: int
+    last_failed_allocation_bytes: int
+    last_pool_reserved_current_bytes: int
+    last_pool_used_current_bytes: int
+
+    def to_json(self) -> str:
+        """One JSON object, with the keys in the order of the fields."""
+        return json.dumps(dataclasses.asdict(self))
+
+
+@dataclass(frozen=True, repr=False)
+class DeviceEntry(Record):
+    """A device that the library knows."""
+
+    name: str
+    description: str
+    available: bool
+    reason: str | None
+    """Why it is unavailable."""
+
+
+@dataclass(frozen=True, repr=False)
+class DeviceInfo(Record):
+    """How an open device works."""
+
+    name: str
+    mode: Literal["pages", "blocks"]
+    fallback_reason: str | None
+    """Why the pool went from pages to blocks."""
+    host_accessible: bool
+    granularity_bytes: int
+    """The least physical memory that the pool obtains at once."""
+    budget_bytes: int | None

@@ -1,0 +1,55 @@
+"""Streams: the timelines that tell a pool when freed memory is safe to reuse."""
+
+from __future__ import annotations
+
+from memweir import _native
+from memweir._errors import Error
+
+
+class Stream:
+    """Counts the work that was submitted, and the work that has finished. Both only rise.
+
+    Made by `Device.create_stream`. Its live buffers keep it open. When it is dropped nobody can
+    advance it any more, so its work counts as finished, unless it has a `wait` function to ask.
+    """
+
+    def __init__(self, handle: _native.StreamHandle) -> None:
+        self._handle = handle
+
+    def submit(self, point: int | None = None) -> int:
+        """Say that work was put on the stream, before freeing the buffers that the work uses.
+
+        It ends at `point`, by default one after the last. Returns the highest point so far.
+        """
+        return self._handle.submit(point)
+
+    def advance(self, point: int | None = None) -> None:
+        """Say that the work up to `point` has finished; by default, all that was submitted."""
+        self._handle.advance(point)
+
+    @property
+    def submitted(self) -> int:
+        """The highest point that was submitted."""
+        return self._handle.query()[0]
+
+    @property
+    def completed(self) -> int:
+        """The highest point whose work has finished."""
+        return self._handle.query()[1]
+
+    def close(self) -> None:
+        """End the stream without waiting. Unfinished work goes on, and can still be advanced."""
+        self._handle.close()
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        try:
+            submitted, completed = self._handle.query()
+        except Error:
+            return "<memweir.Stream, closed>"
+        return f"<memweir.Stream, submitted {submitted}, completed {completed}>"

@@ -1,0 +1,104 @@
+// The three ways to get a buffer: allocate, map a file, adopt.
+#include <array>
+#include <string>
+
+#include "bind.h"
+#include "buffer.h"
+#include "callbacks.h"
+#include "handles.h"
+#include "interpreter.h"
+
+namespace memweir::python {
+namespace {
+
+py::object Allocate(const DeviceHandle& device, py::handle size, py::handle alignment,
+                    py::handle stream, py::handle tag, py::handle account) {
+  const py::object stream_owner = StreamOwner(stream);
+  const py::object account_owner = AccountOwner(account);
+  auto args =
+      MEMWEIR_ARGS(MW_Device_Allocate, .device = device.Get(), .size = ToBytes(size, "the size"),
+                   .alignment = ToBytes(alignment, "the alignment"),
+                   .stream = StreamIn(stream_owner), .account = AccountIn(account_owner),
+                   .tag = ToOptionalText(tag, "the tag"), .cached_only = true);
+  if (args.alignment == 0) {  // The library would take it for the default.
+    throw BindingError(MW_Error_Code_INVALID_ARGUMENT, "alignment 0 is not a power of two");
+  }
+  // The cache answers faster than the GIL can be dropped and taken again.
+  Check(Api().MW_Device_Allocate(&args));
+  if (args.buffer == nullptr) {
+    args.cached_only = false;
+    args.reclaim = CollectGarbage;
+    Check(InvokeWithoutGil(Api().MW_Device_Allocate, args));
+  }
+  return WrapBuffer({.device = args.device,
+                     .handle = args.buffer,
+                     .stream = stream_owner,
+                     .account = account_owner,
+                     .size = args.size});
+}
+
+// Called by CPython directly: pybind11's dispatch would double the cost of a warm allocation.
+PyObject* AllocateFunction(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
+  return ResultOrNull([&] {
+    if (count != 6) {
+      throw py::type_error("allocate takes a device, size, alignment, stream, tag and account");
+    }
+    return Allocate(py::cast<const DeviceHandle&>(py::handle(arguments[0])), arguments[1],
+                    arguments[2], arguments[3], arguments[4], arguments[5]);
+  });
+}
+
+py::object MapFile(const DeviceHandle& device, const std::string& path, py::handle offset,
+                   py::handle size, bool copy_on_write, py::handle tag, py::handle account) {
+  if (path.find('\0') != std::string::npos) {
+    throw BindingError(MW_Error_Code_INVALID_ARGUMENT, "the path must not contain a NUL character");
+  }
+  const py::object account_owner = AccountOwner(account);
+  const auto mapped = MEMWEIR_CALL_WITHOUT_GIL(
+      MW_Device_MapFile, .device = device.Get(), .path = path.c_str(),
+      .offset = ToBytes(offset, "the offset"),
+      .size = size.is_none() ? 0 : ToBytes(size, "the size"), .size_is_set = !size.is_none(),
+      .copy_on_write = copy_on_write, .account = AccountIn(account_owner),
+      .tag = ToOptionalText(tag, "the tag"));
+  return WrapBuffer({.device = mapped.device,
+                     .handle = mapped.buffer,
+                     .wrapped = true,
+                     .account = account_owner,
+                     .size = MEMWEIR_CALL(MW_Buffer_Info, .buffer = mapped.buffer).size});
+}
+
+// `view` is contiguous, and `release` keeps it valid until it is called.
+py::object Adopt(const DeviceHandle& device, const py::memoryview& view,
+                 const py::function& release, py::handle tag, py::handle account) {
+  const Py_buffer& memory = *PyMemoryView_GET_BUFFER(view.ptr());
+  const py::object account_owner = AccountOwner(account);
+  const auto adopted = HandOver(release, [&] {
+    return MEMWEIR_CALL_WITHOUT_GIL(
+        MW_Device_Adopt, .device = device.Get(), .address = reinterpret_cast<uintptr_t>(memory.buf),
+        .size = static_cast<uint64_t>(memory.len), .read_only = memory.readonly != 0,
+        .release = CallAndDropCallable, .user_context = release.ptr(),
+        .account = AccountIn(account_owner), .tag = ToOptionalText(tag, "the tag"));
+  });
+  return WrapBuffer({.device = adopted.device,
+                     .handle = adopted.buffer,
+                     .wrapped = true,
+                     .account = account_owner,
+                     .size = adopted.size});
+}
+
+}  // namespace
+
+void BindAllocation(py::module_& module) {
+  static std::array<PyMethodDef, 2> functions = {{
+      {"allocate", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(AllocateFunction)),
+       METH_FASTCALL, nullptr},
+      {},
+  }};
+  if (PyModule_AddFunctions(module.ptr(), functions.data()) != 0) {
+    throw py::error_already_set();
+  }
+  module.def("map_file", &MapFile);
+  module.def("adopt", &Adopt);
+}
+
+}  // namespace memweir::python

@@ -1,0 +1,12 @@
+// The parts of the module that nothing else in it depends on.
+#pragma once
+
+#include "convert.h"
+
+namespace memweir::python {
+
+void BindAllocation(py::module_& module);
+void BindReplay(py::module_& module);
+void BindStatistics(py::module_& module);
+
+}  // namespace memweir::python

@@ -1,0 +1,39 @@
+// memweir._native. Its functions are declared for type checkers in _native.pyi.
+#include "bind.h"
+#include "buffer.h"
+#include "handles.h"
+#include "interpreter.h"
+
+namespace memweir::python {
+namespace {
+
+// Must come before any other call.
+void Initialise(const std::string& bundled_path, py::handle make_error) {
+  try {
+    LoadLibrary(bundled_path);
+  } catch (const std::runtime_error& error) {
+    throw py::import_error(error.what());
+  }
+  SetErrorFactory(make_error);
+}
+
+void BindModule(py::module_& module) {
+  py::register_local_exception_translator(TranslateError);
+  module.attr("API_MAJOR") = MW_API_MAJOR;
+  module.attr("VERSION") = MEMWEIR_PACKAGE_VERSION;
+  module.def("initialise", &Initialise);
+  module.def("stop_callbacks", &StopCallbacks);
+  module.def("library_path", [] { return py::bytes(LibraryPath()); });
+  module.def("library_version", [] { return FromText(Api().release); });
+  module.def("parse_size", [](py::handle size) { return ToBytes(size, "the size"); });
+  BindHandles(module);
+  BindBuffer(module);
+  BindAllocation(module);
+  BindStatistics(module);
+  BindReplay(module);
+}
+
+}  // namespace
+}  // namespace memweir::python
+
+PYBIND11_MODULE(_native, module) { memweir::python::BindModule(module); }

@@ -1,0 +1,17 @@
+// The bytes that a verifying replay writes. They differ for each allocation and each place in it,
+// so two buffers that share a physical byte, or one mapped over itself, cannot both read back.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+namespace memweir::python {
+
+void WritePattern(std::span<std::byte> memory, uint64_t serial);
+
+// The offset of the first word that is not what WritePattern wrote, if there is one.
+std::optional<size_t> FindDamage(std::span<const std::byte> memory, uint64_t serial);
+
+}  // namespace memweir::python
