@@ -1,0 +1,123 @@
+# shellcheck shell=bash
+# Installs what the commands of ./dev need. It is sourced, in the project's root.
+
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+export CMAKE_BUILD_PARALLEL_LEVEL=$jobs
+peers_dir=$PWD/build/peers
+
+step() { printf '\n== %s\n' "$*" >&2; }
+
+die() {
+  printf 'dev: %s\n' "$*" >&2
+  exit 1
+}
+
+on_path() { command -v "$1" >/dev/null; }
+
+compiles() { "${CXX:-c++}" -std=c++20 -fsyntax-only -x c++ - <<<"$1"; }
+
+# For each need: its Debian packages, its description, and a test for it.
+declare -A debian_packages=(
+  [compiler]="build-essential"
+  [cmake]="cmake"
+  [ninja]="ninja-build"
+  [python]="python3 python3-dev python3-venv"
+  [catch2]="catch2"
+  [vulkan_headers]="libvulkan-dev"
+)
+declare -A description=(
+  [compiler]="a C++20 compiler"
+  [cmake]="CMake 3.22 or later"
+  [ninja]="Ninja"
+  [python]="Python 3.10 or later, with its headers and venv"
+  [catch2]="Catch2, version 2 or 3"
+  [vulkan_headers]="the Vulkan headers"
+)
+have_compiler() { compiles '#include <source_location>'; }
+have_cmake() { on_path cmake; }
+have_ninja() { on_path ninja; }
+have_catch2() {
+  compiles '#include <catch2/catch_version_macros.hpp>' || compiles '
+    #if !__has_include(<catch2/catch.hpp>)
+    #error
+    #endif'
+}
+have_vulkan_headers() { compiles '#include <vulkan/vulkan.h>'; }
+have_python() {
+  python3 -c 'import ensurepip, os, sys, sysconfig
+header = os.path.join(sysconfig.get_path("include"), "Python.h")
+sys.exit(sys.version_info < (3, 10) or not os.path.exists(header))'
+}
+
+apt_install() {
+  local as_root=()
+  on_path apt-get || return
+  if ((EUID != 0)); then
+    on_path sudo || return
+    as_root=(sudo)
+  fi
+  step "Installing $*"
+  # One unreachable source fails the update, though the packages may come from another.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --yes --no-install-recommends "$@"
+}
+
+# Installs what is missing of these needs. Names what is still missing then, and fails.
+try_system() {
+  local need packages=() more status=0
+  for need; do
+    if ! "have_$need" 2>/dev/null; then
+      read -ra more <<<"${debian_packages[$need]}"
+      packages+=("${more[@]}")
+    fi
+  done
+  ((${#packages[@]})) || return 0
+  apt_install "${packages[@]}" || true
+  for need; do
+    if ! "have_$need" 2>/dev/null; then
+      echo "Missing: ${description[$need]} (on Debian and Ubuntu: ${debian_packages[$need]})" >&2
+      status=1
+    fi
+  done
+  return "$status"
+}
+
+need_system() { try_system "$@" || die "install what is missing, then run this again"; }
+
+need_python_packages() {
+  .venv/bin/pip --version &>/dev/null || python3 -m venv --clear .venv
+  .venv/bin/pip install --quiet --disable-pip-version-check \
+    --constraint scripts/constraints.txt "$@"
+}
+
+# pip_install_project TREE REQUIREMENT. Without isolation the tree can be kept between runs, so
+# that only what has changed is compiled again.
+pip_install_project() {
+  step "Building Memweir and installing it in .venv"
+  need_python_packages pybind11 scikit-build-core
+  SKBUILD_BUILD_DIR=build/$1 need_python_packages --no-build-isolation "$2"
+}
+
+install_memweir() { pip_install_project wheel .; }
+
+install_memweir_for_development() {
+  CMAKE_ARGS=-DMEMWEIR_WARNINGS_AS_ERRORS=ON pip_install_project wheel-strict '.[dev]'
+}
+
+# The allocators that the benchmark compares with. They are optional, so this never fails.
+fetch_peers() {
+  if [[ ! -f $peers_dir/include/vma/vk_mem_alloc.h ]]; then
+    if ! on_path micromamba; then
+      echo "VMA and mimalloc are left out: micromamba is not on the PATH." >&2
+      return
+    fi
+    step "Fetching VMA and mimalloc"
+    if ! micromamba create --quiet --yes --prefix "$peers_dir" --channel conda-forge \
+      vulkan-memory-allocator=3.3 mimalloc=3; then
+      echo "VMA and mimalloc are left out: micromamba could not install them." >&2
+      return
+    fi
+  fi
+  try_system vulkan_headers || echo "VMA is left out." >&2
+}
