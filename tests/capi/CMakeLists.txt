@@ -1,0 +1,47 @@
+# These tests see only the public header and the shared library.
+
+add_library(memweir_test_support STATIC
+  ../support/api.cc
+  ../support/checks.cc
+  ../support/objects.cc)
+target_link_libraries(memweir_test_support PUBLIC memweir memweir_catch)
+# The time goes into compiling these files, not into running them.
+target_compile_options(memweir_test_support PUBLIC -O0)
+target_compile_definitions(memweir_test_support
+  PUBLIC MEMWEIR_EXPECTED_RELEASE="${PROJECT_VERSION}")
+
+memweir_add_test(capi_test
+  SOURCES
+    account_test.cc
+    allocation_test.cc
+    argument_struct_test.cc
+    budget_test.cc
+    concurrency_test.cc
+    device_test.cc
+    failure_handler_test.cc
+    failure_report_test.cc
+    handle_test.cc
+    log_sink_test.cc
+    out_of_memory_test.cc
+    parking_test.cc
+    settings_test.cc
+    statistics_test.cc
+    stream_test.cc
+    trim_test.cc
+    wrapped_memory_test.cc
+  LIBRARIES memweir_test_support)
+
+# A sanitizer's runtime brings its own heap, threads, resident memory and libraries.
+if(NOT MEMWEIR_SANITIZE)
+  memweir_add_test(capi_process_test
+    SOURCES
+      ../support/heap_counter.cc
+      fork_test.cc
+      process_test.cc
+      warm_path_test.cc
+    LIBRARIES memweir_test_support)
+
+  add_test(NAME library_exports_and_needs
+    COMMAND ${CMAKE_COMMAND} -DLIBRARY=$<TARGET_FILE:memweir> -DNM=${CMAKE_NM}
+            -DREADELF=${CMAKE_READELF} -P ${CMAKE_CURRENT_SOURCE_DIR}/check_library.cmake)
+endif()

@@ -1,0 +1,266 @@
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tests/support/checks.h"
+#include "tests/support/temporary_file.h"
+
+namespace memweir::test {
+namespace {
+
+constexpr unsigned char kGuard = 0xA5;
+constexpr size_t kGuardSize = 64;
+
+bool Decline(void* /*context*/, const MW_Error* /*error*/, uint32_t /*retries*/) { return false; }
+bool Accept(void* /*context*/, const MW_LogRecord* /*record*/) { return true; }
+void IgnoreDevice(void* /*context*/, const MW_DeviceEntry* /*entry*/) {}
+void IgnoreHolder(void* /*context*/, const MW_Holder* /*holder*/) {}
+
+// One live object of each kind, so that every function can be given good arguments.
+struct Scene {
+  Device device = Device::Private("host", {"budget=16MiB"});
+  Stream stream = device.CreateStream();
+  Account account = device.CreateAccount("model");
+  Buffer buffer = device.Allocate(100);
+  Hook hook{MW_CALL(Device_AddLogSink, .device = device, .sink = Accept).hook};
+  Error error = device.TryAllocate(kGiB);
+  TemporaryFile file{"weights"};
+  uint64_t own_memory = 0;
+};
+
+// Ends the object that a successful call made, or forgets the one that it destroyed.
+void TidyUp(Scene& /*scene*/, const auto& /*args*/) {}
+void TidyUp(Scene& scene, const MW_Error_Destroy_Args& /*args*/) { scene.error.Release(); }
+void TidyUp(Scene& /*scene*/, const MW_Device_Open_Args& args) { Device(args.device).Close(); }
+void TidyUp(Scene& /*scene*/, const MW_Device_Allocate_Args& args) { Buffer(args.buffer).Free(); }
+void TidyUp(Scene& /*scene*/, const MW_Device_MapFile_Args& args) { Buffer(args.buffer).Free(); }
+void TidyUp(Scene& /*scene*/, const MW_Device_Adopt_Args& args) { Buffer(args.buffer).Free(); }
+void TidyUp(Scene& /*scene*/, const MW_Account_Create_Args& args) { Account(args.account).Close(); }
+void TidyUp(Scene& /*scene*/, const MW_Stream_Create_Args& args) { EndHandle{}(args.stream); }
+void TidyUp(Scene& /*scene*/, const MW_Device_LastOutOfMemory_Args& args) {
+  MW_CALL(Error_Destroy, .error = args.error);
+}
+
+using Bytes = std::vector<unsigned char>;
+
+// A function of the table, with its argument struct seen as bytes.
+struct Function {
+  std::string name;
+  size_t size;
+  std::function<Bytes(Scene&)> good_args;
+  std::function<Error(Scene&, void*)> call;
+};
+
+template <typename Args>
+Function Erase(const char* name, size_t size, MW_Error* (*function)(Args*),
+               Args (*good_args)(Scene&)) {
+  return {.name = name,
+          .size = size,
+          .good_args =
+              [=](Scene& scene) {
+                const Args args = good_args(scene);
+                Bytes bytes(size);
+                std::memcpy(bytes.data(), &args, size);
+                return bytes;
+              },
+          .call =
+              [=](Scene& scene, void* bytes) {
+                Error error(function(static_cast<Args*>(bytes)));
+                if (error.ok()) TidyUp(scene, *static_cast<Args*>(bytes));
+                return error;
+              }};
+}
+
+#define FUNCTION(name, ...)                                              \
+  Erase(                                                                 \
+      "MW_" #name, MW_##name##_Args_STRUCT_SIZE, MW_GetApi()->MW_##name, \
+      +[]([[maybe_unused]] Scene& s) { return MW_ARGS(name, __VA_ARGS__); })
+
+std::vector<Function> AllFunctions() {
+  return {
+      FUNCTION(Error_Destroy, .error = s.error.get()),
+      FUNCTION(Error_Message, .error = s.error.get()),
+      FUNCTION(Error_GetCode, .error = s.error.get()),
+      FUNCTION(Error_OutOfMemory, .error = s.error.get()),
+      FUNCTION(Size_Parse, .text = "1KiB"),
+      FUNCTION(Device_List, .visitor = IgnoreDevice),
+      FUNCTION(Device_Open, .name = "sim", .is_private = true),
+      FUNCTION(Device_Close, .device = s.device),
+      FUNCTION(Device_Info, .device = s.device),
+      FUNCTION(Device_SetBudget, .device = s.device, .budget_bytes = kGiB),
+      FUNCTION(Device_Trim, .device = s.device),
+      FUNCTION(Device_Allocate, .device = s.device, .size = 100),
+      FUNCTION(Buffer_Free, .buffer = s.buffer),
+      FUNCTION(Buffer_RecordUse, .buffer = s.buffer, .stream = s.stream),
+      FUNCTION(Buffer_Info, .buffer = s.buffer),
+      FUNCTION(Device_MapFile, .device = s.device, .path = s.file.path()),
+      FUNCTION(Device_Adopt, .device = s.device,
+               .address = reinterpret_cast<uintptr_t>(&s.own_memory), .size = sizeof s.own_memory),
+      FUNCTION(Stream_Create, .device = s.device),
+      FUNCTION(Stream_Destroy, .stream = s.stream),
+      FUNCTION(Stream_Submit, .stream = s.stream),
+      FUNCTION(Stream_Advance, .stream = s.stream),
+      FUNCTION(Stream_Query, .stream = s.stream),
+      FUNCTION(Account_Create, .device = s.device, .name = "other"),
+      FUNCTION(Account_Close, .account = s.account),
+      FUNCTION(Account_SetLimit, .account = s.account, .limit_bytes = kMiB),
+      FUNCTION(Account_Stats, .account = s.account),
+      FUNCTION(Device_Holders, .device = s.device, .visitor = IgnoreHolder),
+      FUNCTION(Device_Stats, .device = s.device),
+      FUNCTION(Device_ResetPeakStats, .device = s.device),
+      FUNCTION(Device_MemoryStats, .device = s.device),
+      FUNCTION(Device_Accounting, .device = s.device),
+      FUNCTION(Device_DriverStats, .device = s.device),
+      FUNCTION(Device_FailureReport, .device = s.device),
+      FUNCTION(Device_LastOutOfMemory, .device = s.device),
+      FUNCTION(Device_AddFailureHandler, .device = s.device, .handler = Decline),
+      FUNCTION(Device_AddLogSink, .device = s.device, .sink = Accept),
+      FUNCTION(Hook_Remove, .hook = s.hook),
+  };
+}
+
+// Good arguments that claim `struct_size` bytes, in a heap block of exactly `block_size` bytes so
+// that AddressSanitizer sees any access beyond it. The guard fills whatever is not the struct.
+Bytes Lay(const Function& function, Scene& scene, size_t struct_size, size_t block_size) {
+  Bytes block(block_size, kGuard);
+  std::memcpy(block.data(), function.good_args(scene).data(), std::min(struct_size, function.size));
+  std::memcpy(block.data(), &struct_size, sizeof struct_size);
+  return block;
+}
+
+bool GuardIsIntact(const Bytes& block, size_t start) {
+  return std::ranges::all_of(std::span(block).subspan(start),
+                             [](unsigned char byte) { return byte == kGuard; });
+}
+
+size_t LeastSize(const Function& function) {
+  return function.name == "MW_Device_MemoryStats"
+             ? MW_STRUCT_SIZE(MW_Device_MemoryStats_Args, bytes_in_use)
+             : function.size;
+}
+
+TEST_CASE("The table has this header's version, and the tests here cover all of it") {
+  const MW_Api* api = MW_GetApi();
+  CHECK(api == MW_GetApi());
+  CHECK(api->struct_size == MW_Api_STRUCT_SIZE);
+  CHECK(api->version.struct_size == MW_Api_Version_STRUCT_SIZE);
+  CHECK(api->version.major_version == MW_API_MAJOR);
+  CHECK(api->version.minor_version == MW_API_MINOR);
+  CHECK(std::string(api->release) == MEMWEIR_EXPECTED_RELEASE);
+  CHECK(AllFunctions().size() ==
+        (api->struct_size - offsetof(MW_Api, MW_Error_Destroy)) / sizeof(api->MW_Error_Destroy));
+}
+
+TEST_CASE("Every function refuses a null argument struct") {
+  Scene scene;
+  const std::string before = scene.device.State();
+  for (const Function& function : AllFunctions()) {
+    CAPTURE(function.name);
+    CheckError(function.call(scene, nullptr), MW_Error_Code_INVALID_ARGUMENT, "null");
+  }
+  CHECK(scene.device.State() == before);
+}
+
+TEST_CASE("Every function refuses a struct that is too short, and changes nothing") {
+  Scene scene;
+  const std::string before = scene.device.State();
+  for (const Function& function : AllFunctions()) {
+    for (const size_t size :
+         {size_t{0}, sizeof(size_t), 2 * sizeof(size_t), LeastSize(function) - 1}) {
+      CAPTURE(function.name, size);
+      const Bytes original = Lay(function, scene, size, std::max(size, sizeof(size_t)));
+      Bytes block = original;
+      CheckError(function.call(scene, block.data()), MW_Error_Code_INVALID_ARGUMENT, "struct_size");
+      CHECK(block == original);
+    }
+  }
+  CHECK(scene.device.State() == before);
+}
+
+TEST_CASE("Every function stays inside a struct of exactly its size") {
+  const size_t guard_size = GENERATE(size_t{0}, kGuardSize);
+  for (const Function& function : AllFunctions()) {
+    CAPTURE(function.name, guard_size);
+    Scene scene;
+    Bytes block = Lay(function, scene, function.size, function.size + guard_size);
+    CHECK(function.call(scene, block.data()).message() == "");
+    CHECK(GuardIsIntact(block, function.size));
+  }
+}
+
+TEST_CASE("Every function serves a newer caller's longer struct, and leaves its tail alone") {
+  for (const Function& function : AllFunctions()) {
+    CAPTURE(function.name);
+    Scene scene;
+    const size_t size = function.size + kGuardSize;
+    Bytes block = Lay(function, scene, size, size);
+    CHECK(function.call(scene, block.data()).message() == "");
+    CHECK(GuardIsIntact(block, function.size));
+  }
+}
+
+TEST_CASE("PJRT's statistics struct may end anywhere after bytes_in_use") {
+  const Function function = FUNCTION(Device_MemoryStats, .device = s.device);
+  Scene scene;
+  for (size_t size = LeastSize(function); size <= function.size; ++size) {
+    CAPTURE(size);
+    Bytes block = Lay(function, scene, size, function.size + kGuardSize);
+    CHECK(function.call(scene, block.data()).ok());
+    CHECK(reinterpret_cast<MW_Device_MemoryStats_Args*>(block.data())->bytes_in_use == 256);
+    CHECK(GuardIsIntact(block, size));
+  }
+}
+
+TEST_CASE("A struct with nothing filled in is refused, unless that means to do nothing") {
+  Scene scene;
+  const std::string before = scene.device.State();
+  for (const Function& function : AllFunctions()) {
+    CAPTURE(function.name);
+    Bytes block(function.size);
+    std::memcpy(block.data(), &function.size, sizeof function.size);
+    if (function.name == "MW_Error_Destroy") {
+      CHECK(MW_TRY(Error_Destroy).ok());
+    } else if (function.name == "MW_Buffer_Free") {
+      CHECK(MW_TRY(Buffer_Free).ok());
+    } else {
+      CHECK(function.call(scene, block.data()).code() == MW_Error_Code_INVALID_ARGUMENT);
+    }
+  }
+  CHECK(scene.device.State() == before);
+}
+
+TEST_CASE("A required callback, path or name that is null is refused") {
+  const Device device = Device::Private("host");
+  const auto invalid = MW_Error_Code_INVALID_ARGUMENT;
+  CheckError(MW_TRY(Device_Holders, .device = device), invalid, "visitor");
+  CheckError(MW_TRY(Device_AddFailureHandler, .device = device), invalid, "handler");
+  CheckError(MW_TRY(Device_AddLogSink, .device = device), invalid, "sink");
+  CheckError(MW_TRY(Device_MapFile, .device = device), invalid, "path");
+  CheckError(MW_TRY(Account_Create, .device = device), invalid, "name");
+  CheckError(MW_TRY(Device_Open, .name = "sim", .num_settings = 1), invalid, "setting");
+  const char* const setting = nullptr;
+  CheckError(MW_TRY(Device_Open, .name = "sim", .settings = &setting, .num_settings = 1), invalid,
+             "setting");
+}
+
+TEST_CASE("An unknown extension is ignored") {
+  const Device device = Device::Private("sim");
+  MW_Extension_Base extension{.struct_size = sizeof extension, .type = 12345};
+  const Buffer buffer(
+      MW_CALL(Device_Allocate, .extension_start = &extension, .device = device, .size = 7).buffer);
+  CHECK(buffer.Info().size == 7);
+}
+
+TEST_CASE("A failed call writes no output") {
+  const Device device = Device::Private("sim", {"budget=0"});
+  auto args = MW_ARGS(Device_Allocate, .device = device, .size = 1, .address = 77);
+  CHECK_FALSE(Error(MW_GetApi()->MW_Device_Allocate(&args)).ok());
+  CHECK(args.buffer == nullptr);
+  CHECK(args.address == 77);
+}
+
+}  // namespace
+}  // namespace memweir::test

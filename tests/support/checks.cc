@@ -1,0 +1,74 @@
+#include "tests/support/checks.h"
+
+#include <chrono>
+#include <thread>
+
+namespace memweir::test {
+namespace {
+
+std::string Place(const std::source_location& caller) {
+  return std::string("called from ") + caller.file_name() + ':' + std::to_string(caller.line());
+}
+
+}  // namespace
+
+void CheckError(const Error& error, MW_Error_Code code, const std::string& cause,
+                std::source_location caller) {
+  INFO(Place(caller));
+  INFO(error.message());
+  CHECK(error.code() == code);
+  CHECK_THAT(error.message(), Mentions(cause));
+}
+
+void CheckOutOfMemory(const Error& error, MW_OomCause cause, std::source_location caller) {
+  INFO(Place(caller));
+  INFO(error.message());
+  REQUIRE(error.code() == MW_Error_Code_RESOURCE_EXHAUSTED);
+  const auto figures = error.figures();
+  CHECK(figures.cause == cause);
+  CHECK(figures.reserved_bytes ==
+        figures.live_bytes + figures.in_flight_bytes + figures.cached_bytes);
+  CHECK(figures.device_total_bytes == figures.reserved_bytes - figures.wrapped_bytes +
+                                          figures.outside_bytes + figures.device_free_bytes);
+  CHECK(figures.largest_free_bytes <= figures.cached_bytes);
+  CHECK(figures.headroom_bytes <= figures.device_free_bytes);
+  CHECK_FALSE(std::string(figures.advice).empty());
+  CHECK_THAT(error.message(), Mentions(figures.advice));
+  CHECK_THAT(error.message(), Mentions(figures.device_name));
+}
+
+void CheckIdentities(const Device& device, std::source_location caller) {
+  INFO(Place(caller));
+  const auto stats = device.Stats();
+  CHECK(stats.requested_bytes <= stats.active_bytes);
+  CHECK(stats.active_bytes <= stats.reserved_bytes);
+  CHECK(stats.reserved_bytes == stats.active_bytes + stats.cached_bytes);
+  CHECK(stats.peak_requested_bytes >= stats.requested_bytes);
+  CHECK(stats.peak_active_bytes >= stats.active_bytes);
+  CHECK(stats.peak_reserved_bytes >= stats.reserved_bytes);
+  CHECK(device.Ledger().outstanding_bytes == stats.reserved_bytes - stats.wrapped_bytes);
+}
+
+void CheckAllComesBack(const Device& device, std::source_location caller) {
+  INFO(Place(caller));
+  device.Trim();
+  const auto stats = device.Stats();
+  CHECK(stats.requested_bytes == 0);
+  CHECK(stats.active_bytes == 0);
+  CHECK(stats.reserved_bytes == 0);
+  CHECK(stats.wrapped_allocs == 0);
+  CHECK(stats.num_allocs == stats.num_frees);
+  CHECK(device.Ledger().outstanding_bytes == 0);
+  CHECK(device.Holders().empty());
+}
+
+bool Eventually(const std::function<bool()>& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return true;
+}
+
+}  // namespace memweir::test

@@ -1,0 +1,45 @@
+// What most tests of the C interface need: devices to run on, and the common assertions.
+#pragma once
+
+#include <functional>
+#include <source_location>
+#include <string>
+
+#include "tests/support/catch.h"    // IWYU pragma: export
+#include "tests/support/objects.h"  // IWYU pragma: export
+
+// Each declares `name`, and runs the rest of the test case once for each device.
+#define ON_DEVICES(...)                                                  \
+  const std::string name = GENERATE(values<std::string>({__VA_ARGS__})); \
+  CAPTURE(name)
+#define ON_EVERY_DEVICE() ON_DEVICES("host", "sim", "sim-blocks")
+#define ON_SIMULATED_DEVICES() ON_DEVICES("sim", "sim-blocks")
+#define ON_DEVICES_WITH_PAGES() ON_DEVICES("host", "sim")
+
+namespace memweir::test {
+
+// A request that would park fails at once.
+inline constexpr const char* kNeverPark = "park_timeout_ms=0";
+// Long enough that only a hang reaches it.
+inline constexpr const char* kParkUntilWoken = "park_timeout_ms=60000";
+
+// The call failed with this code, and its message mentions the cause.
+void CheckError(const Error& error, MW_Error_Code code, const std::string& cause,
+                std::source_location caller = std::source_location::current());
+
+// The request failed for this cause, with figures that add up.
+void CheckOutOfMemory(const Error& error, MW_OomCause cause,
+                      std::source_location caller = std::source_location::current());
+
+// The statistics agree with each other and with the ledger.
+void CheckIdentities(const Device& device,
+                     std::source_location caller = std::source_location::current());
+
+// Nothing is live, and a trim gives every byte back.
+void CheckAllComesBack(const Device& device,
+                       std::source_location caller = std::source_location::current());
+
+// Waits for another thread to bring something about. False means that it has hung.
+[[nodiscard]] bool Eventually(const std::function<bool()>& condition);
+
+}  // namespace memweir::test

@@ -1,0 +1,198 @@
+#include "tests/support/objects.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace memweir::test {
+namespace {
+
+Error Open(const std::string& name, const Settings& settings, bool is_private, Device& device) {
+  std::vector<const char*> texts(settings.size());
+  std::ranges::transform(settings, texts.begin(), &std::string::c_str);
+  auto args = MW_ARGS(Device_Open, .name = name.c_str(), .settings = texts.data(),
+                      .num_settings = texts.size(), .is_private = is_private);
+  Error error(MW_GetApi()->MW_Device_Open(&args));
+  device = Device(args.device);
+  return error;
+}
+
+Device OpenOrThrow(const std::string& name, const Settings& settings, bool is_private) {
+  Device device;
+  const Error error = Open(name, settings, is_private, device);
+  if (!error.ok()) throw std::runtime_error(error.message());
+  return device;
+}
+
+MW_Device_Allocate_Args AllocateArgs(MW_Device* device, uint64_t size, const Request& request) {
+  return MW_ARGS(Device_Allocate, .device = device, .size = size, .alignment = request.alignment,
+                 .stream = request.stream, .account = request.account, .tag = request.tag);
+}
+
+}  // namespace
+
+void EndHandle::operator()(MW_Device* device) const { MW_TRY(Device_Close, .device = device); }
+void EndHandle::operator()(MW_Buffer* buffer) const { MW_TRY(Buffer_Free, .buffer = buffer); }
+void EndHandle::operator()(MW_Hook* hook) const { MW_TRY(Hook_Remove, .hook = hook); }
+void EndHandle::operator()(MW_Account* account) const { MW_TRY(Account_Close, .account = account); }
+void EndHandle::operator()(MW_Stream* stream) const {
+  MW_TRY(Stream_Destroy, .stream = stream, .work_finished = true);
+}
+
+MW_Buffer_Info_Args Buffer::Info() const { return MW_CALL(Buffer_Info, .buffer = *this); }
+
+std::span<unsigned char> Buffer::Bytes() const {
+  const auto info = Info();
+  if (!info.host_accessible) throw std::logic_error("the CPU cannot use this buffer");
+  return {reinterpret_cast<unsigned char*>(info.address), info.size};
+}
+
+void Buffer::Fill(unsigned char value) const {
+  const auto bytes = Bytes();
+  std::memset(bytes.data(), value, bytes.size());
+}
+
+bool Buffer::IsFilledWith(unsigned char value) const {
+  // Each byte equals the next. Unlike a loop, memcmp is quick in an unoptimised build.
+  const auto bytes = Bytes();
+  return bytes.front() == value &&
+         std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
+}
+
+void Buffer::RecordUse(MW_Stream* stream) const {
+  MW_CALL(Buffer_RecordUse, .buffer = *this, .stream = stream);
+}
+
+void Buffer::Free() { MW_CALL(Buffer_Free, .buffer = Release()); }
+
+void Stream::Submit() const { MW_CALL(Stream_Submit, .stream = *this); }
+
+void Stream::Advance(uint64_t point) const {
+  MW_CALL(Stream_Advance, .stream = *this, .point = point);
+}
+
+MW_Stream_Query_Args Stream::Query() const { return MW_CALL(Stream_Query, .stream = *this); }
+
+MW_Account_Stats_Args Account::Stats() const { return MW_CALL(Account_Stats, .account = *this); }
+
+void Account::Close() { MW_CALL(Account_Close, .account = Release()); }
+
+Device Device::Private(const std::string& name, const Settings& settings) {
+  return OpenOrThrow(name, settings, /*is_private=*/true);
+}
+
+Device Device::Shared(const std::string& name, const Settings& settings) {
+  return OpenOrThrow(name, settings, /*is_private=*/false);
+}
+
+Error Device::TryPrivate(const std::string& name, const Settings& settings) {
+  Device device;
+  return Open(name, settings, /*is_private=*/true, device);
+}
+
+Error Device::TryShared(const std::string& name, const Settings& settings) {
+  Device device;
+  return Open(name, settings, /*is_private=*/false, device);
+}
+
+Buffer Device::Allocate(uint64_t size, const Request& request) const {
+  return Buffer(Call(MW_GetApi()->MW_Device_Allocate, AllocateArgs(*this, size, request)).buffer);
+}
+
+std::vector<Buffer> Device::AllocateMany(uint64_t count, uint64_t size) const {
+  std::vector<Buffer> buffers(count);
+  for (Buffer& buffer : buffers) buffer = Allocate(size);
+  return buffers;
+}
+
+Error Device::TryAllocate(uint64_t size, const Request& request) const {
+  auto args = AllocateArgs(*this, size, request);
+  Error error(MW_GetApi()->MW_Device_Allocate(&args));
+  if (error.ok()) Buffer(args.buffer).Free();
+  return error;
+}
+
+uint64_t Device::Cycle(uint64_t size, const Request& request) const {
+  const auto args = Call(MW_GetApi()->MW_Device_Allocate, AllocateArgs(*this, size, request));
+  Buffer(args.buffer).Free();
+  return args.address;
+}
+
+uint64_t Device::CycleBusy(uint64_t size, const Stream& stream) const {
+  Buffer buffer = Allocate(size, {.stream = stream});
+  const uint64_t address = buffer.Address();
+  stream.Submit();
+  buffer.Free();
+  return address;
+}
+
+Stream Device::CreateStream() const {
+  return Stream(MW_CALL(Stream_Create, .device = *this).stream);
+}
+
+Account Device::CreateAccount(const char* name, const AccountTerms& terms) const {
+  const auto created =
+      MW_CALL(Account_Create, .device = *this, .parent = terms.parent, .name = name,
+              .limit_bytes = terms.limit, .limit_is_set = terms.limit != MW_NO_LIMIT,
+              .reserve_bytes = terms.reserve);
+  return Account(created.account);
+}
+
+void Device::SetBudget(uint64_t bytes) const {
+  MW_CALL(Device_SetBudget, .device = *this, .budget_bytes = bytes);
+}
+
+uint64_t Device::Trim(uint64_t keep_bytes) const {
+  return MW_CALL(Device_Trim, .device = *this, .keep_bytes = keep_bytes).released_bytes;
+}
+
+void Device::Close() { MW_CALL(Device_Close, .device = Release()); }
+
+MW_Device_Info_Args Device::Info() const { return MW_CALL(Device_Info, .device = *this); }
+
+MW_Device_Stats_Args Device::Stats() const { return MW_CALL(Device_Stats, .device = *this); }
+
+MW_Device_DriverStats_Args Device::DriverStats() const {
+  return MW_CALL(Device_DriverStats, .device = *this);
+}
+
+MW_Device_Accounting_Args Device::Ledger() const {
+  return MW_CALL(Device_Accounting, .device = *this);
+}
+
+MW_Device_FailureReport_Args Device::FailureReport() const {
+  return MW_CALL(Device_FailureReport, .device = *this);
+}
+
+std::vector<std::string> Device::Holders() const {
+  std::vector<std::string> holders;
+  const auto collect = [](void* context, const MW_Holder* holder) {
+    static_cast<std::vector<std::string>*>(context)->push_back(Describe(*holder));
+  };
+  MW_CALL(Device_Holders, .device = *this, .visitor = collect, .user_context = &holders);
+  return holders;
+}
+
+std::string Device::State() const {
+  const auto stats = Stats();
+  std::string state;
+  for (const uint64_t figure :
+       {stats.active_bytes, stats.requested_bytes, stats.reserved_bytes, stats.cached_bytes,
+        stats.peak_active_bytes, stats.peak_reserved_bytes, stats.peak_requested_bytes,
+        stats.num_allocs, stats.num_frees, stats.num_oom, stats.num_inflight_park_waits,
+        stats.wrapped_bytes, stats.wrapped_allocs, Ledger().outstanding_bytes,
+        DriverStats().memory_calls, FailureReport().allocation_failure_count,
+        Info().budget_bytes}) {
+    state += std::to_string(figure) + ' ';
+  }
+  for (const std::string& holder : Holders()) state += holder + ' ';
+  return state;
+}
+
+std::string Describe(const MW_Holder& holder) {
+  return std::string(holder.account) + '|' + holder.tag + '|' +
+         std::to_string(holder.requested_bytes) + '|' + std::to_string(holder.num_buffers);
+}
+
+void CountCall(void* counter) { ++*static_cast<int*>(counter); }
+
+}  // namespace memweir::test

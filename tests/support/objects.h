@@ -1,0 +1,135 @@
+// The objects of the C interface as C++ values. Methods throw on an error. Destructors ignore one,
+// so that a test may end a handle by hand.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tests/support/api.h"
+
+namespace memweir::test {
+
+struct EndHandle {
+  void operator()(MW_Device* device) const;
+  void operator()(MW_Buffer* buffer) const;
+  void operator()(MW_Stream* stream) const;
+  void operator()(MW_Account* account) const;
+  void operator()(MW_Hook* hook) const;
+};
+
+template <typename Handle>
+class Owned {
+ public:
+  Owned() = default;
+  explicit Owned(Handle* handle) : handle_(handle) {}
+
+  // Implicit, so that an object can stand in an argument struct.
+  operator Handle*() const { return handle_.get(); }
+
+  // Gives the handle up without ending it.
+  Handle* Release() { return handle_.release(); }
+
+ private:
+  std::unique_ptr<Handle, EndHandle> handle_;
+};
+
+using Hook = Owned<MW_Hook>;
+
+class Buffer : public Owned<MW_Buffer> {
+ public:
+  Buffer() = default;
+  explicit Buffer(MW_Buffer* handle) : Owned(handle) {}
+
+  [[nodiscard]] MW_Buffer_Info_Args Info() const;
+  [[nodiscard]] uint64_t Address() const { return Info().address; }
+  [[nodiscard]] std::span<unsigned char> Bytes() const;
+  void Fill(unsigned char value) const;
+  [[nodiscard]] bool IsFilledWith(unsigned char value) const;
+  void RecordUse(MW_Stream* stream) const;
+  void Free();
+};
+
+class Stream : public Owned<MW_Stream> {
+ public:
+  Stream() = default;
+  explicit Stream(MW_Stream* handle) : Owned(handle) {}
+
+  // Puts one more piece of work on the stream.
+  void Submit() const;
+  // Zero finishes all that was submitted.
+  void Advance(uint64_t point = 0) const;
+  [[nodiscard]] MW_Stream_Query_Args Query() const;
+};
+
+class Account : public Owned<MW_Account> {
+ public:
+  Account() = default;
+  explicit Account(MW_Account* handle) : Owned(handle) {}
+
+  [[nodiscard]] MW_Account_Stats_Args Stats() const;
+  void Close();
+};
+
+struct Request {
+  uint64_t alignment = 0;
+  MW_Stream* stream = nullptr;
+  MW_Account* account = nullptr;
+  const char* tag = nullptr;
+};
+
+struct AccountTerms {
+  MW_Account* parent = nullptr;
+  uint64_t limit = MW_NO_LIMIT;
+  uint64_t reserve = 0;
+};
+
+// Each is "name=value".
+using Settings = std::vector<std::string>;
+
+class Device : public Owned<MW_Device> {
+ public:
+  Device() = default;
+  explicit Device(MW_Device* handle) : Owned(handle) {}
+
+  static Device Private(const std::string& name, const Settings& settings = {});
+  static Device Shared(const std::string& name, const Settings& settings = {});
+  static Error TryPrivate(const std::string& name, const Settings& settings = {});
+  static Error TryShared(const std::string& name, const Settings& settings = {});
+
+  [[nodiscard]] Buffer Allocate(uint64_t size, const Request& request = {}) const;
+  [[nodiscard]] std::vector<Buffer> AllocateMany(uint64_t count, uint64_t size) const;
+  // Frees the buffer at once if there is one.
+  [[nodiscard]] Error TryAllocate(uint64_t size, const Request& request = {}) const;
+  // Allocates, frees, and gives the address that the buffer had.
+  uint64_t Cycle(uint64_t size, const Request& request = {}) const;
+  // The same, but the stream has work unfinished when the buffer is freed.
+  uint64_t CycleBusy(uint64_t size, const Stream& stream) const;
+
+  [[nodiscard]] Stream CreateStream() const;
+  [[nodiscard]] Account CreateAccount(const char* name, const AccountTerms& terms = {}) const;
+
+  void SetBudget(uint64_t bytes) const;
+  // Gives the bytes released.
+  uint64_t Trim(uint64_t keep_bytes = 0) const;
+  void Close();
+
+  [[nodiscard]] MW_Device_Info_Args Info() const;
+  [[nodiscard]] MW_Device_Stats_Args Stats() const;
+  [[nodiscard]] MW_Device_DriverStats_Args DriverStats() const;
+  [[nodiscard]] MW_Device_Accounting_Args Ledger() const;
+  [[nodiscard]] MW_Device_FailureReport_Args FailureReport() const;
+  // Each as "account|tag|requested bytes|buffers".
+  [[nodiscard]] std::vector<std::string> Holders() const;
+  // Every figure that the pool itself controls: equal texts mean that nothing has changed.
+  [[nodiscard]] std::string State() const;
+};
+
+[[nodiscard]] std::string Describe(const MW_Holder& holder);
+
+// A release or reclaim callback whose context is an int.
+void CountCall(void* counter);
+
+}  // namespace memweir::test
