@@ -1,7 +1,8 @@
 /* Memweir: a device-memory runtime. This is its whole C interface.
  *
  * Loading. libmemweir.so.1 exports MW_GetApi, which returns a constant table of functions. Check
- * that version.major_version is MW_API_MAJOR, and that the table's struct_size covers what you call.
+ * that version.major_version is MW_API_MAJOR, and that the table's struct_size covers what you
+ * call.
  *
  * Calls. Each function takes one argument struct. Zero it, set struct_size to its _STRUCT_SIZE
  * constant, and fill in the inputs. The library touches nothing beyond struct_size. Fields marked
@@ -146,11 +147,11 @@ typedef struct MW_Error_OutOfMemory_Args {
   uint64_t budget_bytes;       /* The device's budget, or MW_NO_LIMIT. */
   uint64_t device_total_bytes;
   uint64_t device_free_bytes;
-  uint64_t outside_bytes;       /* Used on the device, but not by this pool. */
-  const char* account;          /* The account whose limit or reservation refused, else empty. */
-  uint64_t account_limit_bytes; /* That account's limit, else MW_NO_LIMIT. */
-  uint64_t account_used_bytes;  /* What counts against that limit. */
-  const char* advice;           /* What would help, in a sentence. */
+  uint64_t outside_bytes;          /* Used on the device, but not by this pool. */
+  const char* account;             /* The account whose limit or reservation refused, else empty. */
+  uint64_t account_limit_bytes;    /* That account's limit, else MW_NO_LIMIT. */
+  uint64_t account_used_bytes;     /* What counts against that limit. */
+  const char* advice;              /* What would help, in a sentence. */
   const MW_Holder* const* holders; /* The largest few, largest first. */
   size_t num_holders;
 } MW_Error_OutOfMemory_Args;
@@ -158,7 +159,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Error_OutOfMemory_Args, num_holders);
 
 /* --------------------------------------------------------------------------------- Library -- */
 
-/* Reads a size as settings are read: "4096", "64 KiB", "1.5GiB", "2GB" (decimal), "512M" (binary). */
+/* Reads a size as settings are read: "4096", "64 KiB", "1.5GiB", "2GB" (decimal), "512M" (binary).
+ */
 typedef struct MW_Size_Parse_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -260,7 +262,7 @@ typedef struct MW_Device_Trim_Args {
   MW_Extension_Base* extension_start;
   MW_Device* device;
   uint64_t keep_bytes; /* optional. Stop once reserved less wrapped is at or below this. */
-  bool idle_only; /* optional. Keep as much as was active at once since the last such trim. */
+  bool idle_only;      /* optional. Keep as much as was active at once since the last such trim. */
   uint64_t released_bytes; /* out */
 } MW_Device_Trim_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Device_Trim_Args, released_bytes);
@@ -297,7 +299,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_Allocate_Args, cached_only);
 /* Ends a buffer, named by its handle or else by device and address; with neither, does nothing.
  * It never waits for work. The bytes are not given to anyone else before the work submitted so far
  * has finished on the buffer's own stream, on `stream`, and on each stream of MW_Buffer_RecordUse.
- * A second free by address cannot be told from a first once the address has been given out again. */
+ * A second free by address cannot be told from a first once the address has been given out again.
+ */
 typedef struct MW_Buffer_Free_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -392,7 +395,8 @@ typedef struct MW_Stream_Create_Args {
 MW_DEFINE_STRUCT_SIZE(MW_Stream_Create_Args, stream);
 
 /* Never waits. Unfinished work goes on, as on a GPU: until it has finished, the handle is still
- * good for MW_Stream_Advance, MW_Stream_Query and a destroy with work_finished, and nothing else. */
+ * good for MW_Stream_Advance, MW_Stream_Query and a destroy with work_finished, and nothing else.
+ */
 typedef struct MW_Stream_Destroy_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;

@@ -1,0 +1,24 @@
+add_library(memweir_headers INTERFACE)
+target_include_directories(memweir_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
+
+add_library(memweir SHARED
+  account.cc
+  api.cc
+  buffer.cc
+  device.cc
+  error.cc
+  failure.cc
+  statistics.cc
+  stream.cc)
+target_link_libraries(memweir PUBLIC memweir_headers PRIVATE memweir_core)
+target_compile_definitions(memweir PRIVATE MEMWEIR_RELEASE="${PROJECT_VERSION}")
+
+# Never unloaded: fork handlers, the idle-release thread and callers' tables all point into it.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(memweir PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+set_target_properties(memweir PROPERTIES SOVERSION 1 LINK_DEPENDS ${exports})
+
+if(NOT SKBUILD)
+  install(TARGETS memweir)
+  install(DIRECTORY include/ TYPE INCLUDE)
+endif()

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "core/base/error.h"
+#include "core/device/registry.h"
+#include "memweir/memweir.h"
+
+struct MW_Error : memweir::Immovable {
+  explicit MW_Error(memweir::Error cause);
+
+  memweir::Error error;
+  std::vector<MW_Holder> holders;  // Their text lies in `error`.
+  std::vector<const MW_Holder*> holder_pointers;
+};
+
+// What every entry point shares: check the struct, unwrap handles, call the core, translate errors.
+namespace memweir::capi {
+
+// Whether the caller's struct reaches the end of a field.
+#define MW_HAS_FIELD(args, field) \
+  ((args).struct_size >= MW_STRUCT_SIZE(std::remove_cvref_t<decltype(args)>, field))
+
+// The error for the exception being handled.
+MW_Error* TranslateException() noexcept;
+[[noreturn]] void ThrowBadStruct(const char* name, const size_t* struct_size, size_t least);
+[[noreturn]] void ThrowNull(const char* field);
+
+template <class T>
+T* Required(T* pointer, const char* field) {
+  if (pointer == nullptr) ThrowNull(field);
+  return pointer;
+}
+
+inline std::string_view OptionalText(const char* text) {
+  return text != nullptr ? text : std::string_view();
+}
+
+static_assert(sizeof(void*) == sizeof(Handle), "handles need 64-bit pointers");
+
+inline Handle Unwrap(const void* opaque) { return reinterpret_cast<Handle>(opaque); }
+
+template <class Opaque>
+Opaque* Wrap(Handle handle) {
+  return reinterpret_cast<Opaque*>(handle);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// Runs a user's release callback when it is destroyed, unless the call that made it failed.
+class UserContext : Immovable {
+ public:
+  UserContext(void* context, MW_ReleaseCallback* release) : context_(context), release_(release) {}
+  ~UserContext() {
+    if (taken_ && release_ != nullptr) release_(context_);
+  }
+
+  void Take() { taken_ = true; }
+  [[nodiscard]] void* get() const { return context_; }
+
+ private:
+  void* context_;
+  MW_ReleaseCallback* release_;
+  bool taken_ = false;
+};
+
+MW_Holder ToHolder(const HolderTotal& total);
+
+// Each function, in the table's order, with the last field of its first published struct. A field
+// that is appended later must be read through MW_HAS_FIELD.
+#define MW_FOR_EACH_FUNCTION(X)              \
+  X(Error_Destroy, error)                    \
+  X(Error_Message, message_size)             \
+  X(Error_GetCode, code)                     \
+  X(Error_OutOfMemory, num_holders)          \
+  X(Size_Parse, bytes)                       \
+  X(Device_List, user_context)               \
+  X(Device_Open, device)                     \
+  X(Device_Close, device)                    \
+  X(Device_Info, budget_bytes)               \
+  X(Device_SetBudget, budget_bytes)          \
+  X(Device_Trim, released_bytes)             \
+  X(Device_Allocate, cached_only)            \
+  X(Buffer_Free, after_all_work)             \
+  X(Buffer_RecordUse, stream)                \
+  X(Buffer_Info, wrapped)                    \
+  X(Device_MapFile, address)                 \
+  X(Device_Adopt, buffer)                    \
+  X(Stream_Create, stream)                   \
+  X(Stream_Destroy, work_finished)           \
+  X(Stream_Submit, submitted)                \
+  X(Stream_Advance, point)                   \
+  X(Stream_Query, completed)                 \
+  X(Account_Create, account)                 \
+  X(Account_Close, account)                  \
+  X(Account_SetLimit, limit_bytes)           \
+  X(Account_Stats, num_oom)                  \
+  X(Device_Holders, user_context)            \
+  X(Device_Stats, wrapped_allocs)            \
+  X(Device_ResetPeakStats, device)           \
+  X(Device_MemoryStats, bytes_in_use)        \
+  X(Device_Accounting, released_bytes_high)  \
+  X(Device_DriverStats, dropped_log_records) \
+  X(Device_FailureReport, json_capacity)     \
+  X(Device_LastOutOfMemory, error)           \
+  X(Device_AddFailureHandler, hook)          \
+  X(Device_AddLogSink, hook)                 \
+  X(Hook_Remove, hook)
+
+// The bodies. They throw, and may rely on the struct's first published fields.
+#define MW_DECLARE(name, last) void name(MW_##name##_Args& args);
+MW_FOR_EACH_FUNCTION(MW_DECLARE)
+#undef MW_DECLARE
+
+}  // namespace memweir::capi

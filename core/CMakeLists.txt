@@ -1,0 +1,36 @@
+add_library(memweir_core STATIC
+  accounting/accounts.cc
+  accounting/budget_provider.cc
+  accounting/failure_tracker.cc
+  accounting/holders.cc
+  accounting/ledger.cc
+  accounting/logging_provider.cc
+  accounting/out_of_memory.cc
+  backends/host/host_provider.cc
+  backends/sim/sim_provider.cc
+  base/bytes.cc
+  base/error.cc
+  device/catalog.cc
+  device/registry.cc
+  device/settings.cc
+  os/file.cc
+  os/mutex.cc
+  os/process.cc
+  os/system_memory.cc
+  os/virtual_memory.cc
+  placement/placement.cc
+  pool/address_index.cc
+  pool/block_backing.cc
+  pool/buffers.cc
+  pool/miss.cc
+  pool/pages/aliasing_stitcher.cc
+  pool/pages/moving_stitcher.cc
+  pool/pages/paged_backing.cc
+  pool/pages/stitch_plan.cc
+  pool/pages/stitcher.cc
+  pool/pool.cc
+  pool/recycler.cc
+  pool/streams.cc
+  pool/usable_cache.cc)
+target_include_directories(memweir_core PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(memweir_core PUBLIC Threads::Threads)

@@ -1,0 +1,49 @@
+#include "core/accounting/budget_provider.h"
+
+#include <mutex>
+
+#include "core/os/mutex.h"
+
+namespace memweir {
+
+Bytes BudgetProvider::limit() const noexcept {
+  const std::scoped_lock lock(os::LeafMutex());
+  return limit_;
+}
+
+void BudgetProvider::SetLimit(Bytes limit) noexcept {
+  const std::scoped_lock lock(os::LeafMutex());
+  limit_ = limit;
+}
+
+Bytes BudgetProvider::Room(WideBytes released) const noexcept {
+  if (limit_ == kNoLimit) return kNoLimit;
+  return SaturatingSub(limit_, static_cast<Bytes>(admitted_ - released));
+}
+
+MemoryInfo BudgetProvider::Sample(Bytes about_to_acquire) noexcept {
+  MemoryInfo info = ProviderDecorator::Sample(about_to_acquire);
+  const WideBytes released = ledger().Snapshot().released;
+  const std::scoped_lock lock(os::LeafMutex());
+  info.budget = limit_;
+  info.budget_room = Room(released);
+  return info;
+}
+
+Status BudgetProvider::Acquire(Physical& memory) noexcept {
+  // Releases only add up, so a figure read just before the lock errs on the safe side.
+  const WideBytes released = ledger().Snapshot().released;
+  {
+    const std::scoped_lock lock(os::LeafMutex());
+    if (memory.size > Room(released)) return Status::OverBudget();
+    admitted_ += memory.size;
+  }
+  const Status status = ProviderDecorator::Acquire(memory);
+  if (!status.ok()) {
+    const std::scoped_lock lock(os::LeafMutex());
+    admitted_ -= memory.size;
+  }
+  return status;
+}
+
+}  // namespace memweir

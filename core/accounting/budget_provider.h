@@ -1,0 +1,26 @@
+#pragma once
+
+#include "core/provider/provider.h"
+
+namespace memweir {
+
+// Admits before the driver is asked, so that no interleaving can pass the limit. Room comes back
+// from a failed acquisition or from the ledger's proven releases, never from a release that failed.
+class BudgetProvider final : public ProviderDecorator {
+ public:
+  BudgetProvider(Provider& inner, Bytes limit) : ProviderDecorator(inner), limit_(limit) {}
+
+  [[nodiscard]] Bytes limit() const noexcept;
+  void SetLimit(Bytes limit) noexcept;
+
+  MemoryInfo Sample(Bytes about_to_acquire) noexcept override;
+  Status Acquire(Physical& memory) noexcept override;
+
+ private:
+  [[nodiscard]] Bytes Room(WideBytes released) const noexcept;
+
+  Bytes limit_;
+  WideBytes admitted_ = 0;  // Since the start, less refunds.
+};
+
+}  // namespace memweir

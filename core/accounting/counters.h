@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/base/bytes.h"
+
+namespace memweir {
+
+struct Gauge {
+  Bytes current = 0;
+  Bytes peak = 0;
+
+  void Add(Bytes bytes) {
+    current += bytes;
+    peak = std::max(peak, current);
+  }
+  void Subtract(Bytes bytes) { current -= bytes; }
+  void ResetPeak() { peak = current; }
+};
+
+// A device's figures. They change only under its pool's lock, which is what makes peaks exact.
+struct Counters {
+  Gauge active;
+  Gauge requested;
+  Gauge reserved;
+  Bytes largest_allocation = 0;
+  Bytes recently_needed = 0;  // The most that pooled() has been since the last idle-only trim.
+  Bytes wrapped = 0;
+  Bytes pending = 0;  // Pooled bytes that are freed but still active.
+  uint64_t wrapped_allocs = 0;
+  uint64_t num_allocs = 0;
+  uint64_t num_frees = 0;
+  uint64_t num_oom = 0;
+  uint64_t num_parks = 0;
+
+  [[nodiscard]] Bytes cached() const { return reserved.current - active.current; }
+  // Reserved and active bytes, less wrapped ones.
+  [[nodiscard]] Bytes held() const { return reserved.current - wrapped; }
+  [[nodiscard]] Bytes pooled() const { return active.current - wrapped; }
+
+  // Memory whose release failed stays charged, and is never given out again.
+  void AddUnreleasable(Bytes bytes) {
+    reserved.Add(bytes);
+    active.Add(bytes);
+  }
+
+  void ResetPeaks() {
+    active.ResetPeak();
+    requested.ResetPeak();
+    reserved.ResetPeak();
+    largest_allocation = 0;
+  }
+};
+
+}  // namespace memweir

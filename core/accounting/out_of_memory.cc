@@ -1,0 +1,101 @@
+#include "core/accounting/out_of_memory.h"
+
+#include <array>
+#include <utility>
+
+namespace memweir {
+namespace {
+
+OomCause CauseOf(const OutOfMemory& state) {
+  const Bytes obtainable = state.cached + state.headroom;
+  if (!state.account.empty()) return OomCause::kBudget;
+  if (obtainable >= state.rounded) return OomCause::kFragmentation;
+  if (obtainable + state.in_flight >= state.rounded) return OomCause::kInFlight;
+  if (state.budget_is_the_limit) return OomCause::kBudget;
+  if (state.outside > state.device_total / 10 && obtainable + state.outside >= state.rounded) {
+    return OomCause::kOtherProcess;
+  }
+  return OomCause::kExhaustion;
+}
+
+struct Verdict {
+  std::string finding;
+  std::string advice;
+};
+
+Verdict AccountVerdict(const OutOfMemory& state) {
+  const std::string account = "the account " + Quote(state.account);
+  if (state.set_aside != 0) {
+    return {"reservations hold " + FormatBytes(state.set_aside) + " of the room, most of it for " +
+                account,
+            "Allocate in " + account + ", close it, or free other buffers."};
+  }
+  return {account + " uses " + FormatBytes(state.account_used) + " of its limit of " +
+              FormatBytes(state.account_limit),
+          "Free buffers of " + account + ", or raise its limit."};
+}
+
+Verdict VerdictOf(const OutOfMemory& state) {
+  if (!state.account.empty()) return AccountVerdict(state);
+  const Bytes obtainable = state.cached + state.headroom;
+  const std::string lacking = FormatBytes(SaturatingSub(state.rounded, obtainable));
+  switch (state.cause) {
+    case OomCause::kFragmentation:
+      return {FormatBytes(obtainable) + " is cached or still allowed, but not in pieces that " +
+                  "can be joined",
+              "Free buffers that share pages or blocks with the cache, allocate long-lived " +
+                  std::string("buffers first, or allow more memory.")};
+    case OomCause::kInFlight:
+      return {FormatBytes(state.in_flight) + " has been freed, but the work that uses it did not " +
+                  "finish in time",
+              "Let the streams catch up before allocating, or raise park_timeout_ms."};
+    case OomCause::kBudget:
+      return {"the device's budget of " + FormatBytes(state.budget) + " is " + lacking + " short",
+              "Free " + lacking + ", or raise the budget."};
+    case OomCause::kOtherProcess:
+      return {FormatBytes(state.outside) + " of the device is used outside this pool",
+              "Have other processes or allocators give back " + lacking + ", or free that much."};
+    case OomCause::kExhaustion:
+      break;
+  }
+  return {"the device is " + lacking + " short",
+          state.rounded > state.device_total
+              ? "Ask for less: the request is larger than the whole device."
+              : "Free " + lacking + ", ask for less, or use a larger device."};
+}
+
+std::string Describe(const HolderTotal& holder) {
+  std::string name = holder.tag.empty() ? "untagged" : "tag " + Quote(holder.tag);
+  if (!holder.account.empty()) name += " in account " + Quote(holder.account);
+  return name + ", " + FormatBytes(holder.requested) + " in " + std::to_string(holder.buffers) +
+         (holder.buffers == 1 ? " buffer" : " buffers");
+}
+
+}  // namespace
+
+Error Explain(OutOfMemory state) {
+  constexpr std::array kCauseNames = {"budget", "fragmentation", "in_flight", "other_process",
+                                      "exhaustion"};
+  state.cause = CauseOf(state);
+  const Verdict verdict = VerdictOf(state);
+  state.advice = verdict.advice;
+
+  std::string text = "out of memory on " + state.device + ": " + FormatBytes(state.requested) +
+                     " requested. Cause: " + kCauseNames.at(static_cast<size_t>(state.cause) - 1) +
+                     " (" + verdict.finding + ").";
+  if (!state.driver_refusal.empty())
+    text += "\n  The driver refused: " + state.driver_refusal + ".";
+  text += "\n  Pool: " + FormatBytes(state.reserved) + " reserved = " + FormatBytes(state.live) +
+          " live + " + FormatBytes(state.in_flight) + " in flight + " + FormatBytes(state.cached) +
+          " cached (largest piece " + FormatBytes(state.largest_free) + ").";
+  text += "\n  Device: " + FormatBytes(state.device_total) + " = " +
+          FormatBytes(state.reserved - state.wrapped) + " in this pool + " +
+          FormatBytes(state.outside) + " outside it + " + FormatBytes(state.device_free) + " free.";
+  if (state.budget != kNoLimit) text += " Budget: " + FormatBytes(state.budget) + ".";
+  text += " Headroom: " + FormatBytes(state.headroom) + ".";
+  for (const HolderTotal& holder : state.holders) text += "\n  Holder: " + Describe(holder) + ".";
+  text += "\n  " + state.advice;
+  return {Code::kResourceExhausted, text, std::make_shared<const OutOfMemory>(std::move(state))};
+}
+
+}  // namespace memweir

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/accounting/holders.h"
+#include "core/base/error.h"
+
+namespace memweir {
+
+enum class OomCause : uint8_t {
+  kBudget = 1,
+  kFragmentation = 2,
+  kInFlight = 3,
+  kOtherProcess = 4,
+  kExhaustion = 5
+};
+
+// The state in which a request failed. reserved = live + in_flight + cached.
+struct OutOfMemory {
+  std::string device;
+  Bytes requested = 0;
+  Bytes rounded = 0;
+  Bytes reserved = 0;
+  Bytes live = 0;
+  Bytes in_flight = 0;
+  Bytes cached = 0;
+  Bytes wrapped = 0;
+  Bytes largest_free = 0;
+  Bytes headroom = 0;
+  Bytes budget = kNoLimit;
+  bool budget_is_the_limit = false;
+  Bytes device_total = 0;
+  Bytes device_free = 0;
+  Bytes outside = 0;
+  std::string account;  // Set if an account refused.
+  Bytes account_limit = kNoLimit;
+  Bytes account_used = 0;
+  Bytes set_aside = 0;  // Set if it refused by holding a reservation: all unused ones together.
+  std::string driver_refusal;  // Set if the driver refused what the figures allow.
+  std::vector<HolderTotal> holders;
+
+  // Filled in by Explain.
+  OomCause cause = OomCause::kExhaustion;
+  std::string advice;
+};
+
+// Names the cause and what would help, and words the error.
+Error Explain(OutOfMemory state);
+
+}  // namespace memweir

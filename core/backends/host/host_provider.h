@@ -1,0 +1,39 @@
+#pragma once
+
+#include "core/os/mutex.h"
+#include "core/os/system_memory.h"
+#include "core/provider/provider.h"
+
+namespace memweir {
+
+// Private anonymous memory: a shared mapping could be aliased, but would leak writes between forked
+// processes. A page is only a claim on 2 MiB; the kernel backs it where it is mapped and touched.
+class HostProvider final : public TerminalProvider {
+ public:
+  explicit HostProvider(bool huge_pages, os::SystemMemoryReader system = os::SystemMemoryReader());
+
+  MemoryInfo Sample(Bytes about_to_acquire) noexcept override;
+  Status ReserveAddresses(Bytes size, Bytes alignment, Address& address) noexcept override;
+  Status ReleaseAddresses(Address address, Bytes size) noexcept override;
+  Status Map(Address address, std::span<const PageRef> pages) noexcept override;
+  Status Unmap(Address address, Bytes size) noexcept override;
+  Status Move(Address from, Address to, Bytes size) noexcept override;
+  Status OrderAfter(Key waiter, Key awaited, uint64_t point) noexcept override;
+
+ private:
+  Status Obtain(Physical& memory) noexcept override;
+  Status GiveBack(const Physical& memory) noexcept override;
+
+  // Reading the system's files takes longer than growing by a page, so a reading is kept a moment.
+  struct Reading {
+    MemoryInfo info;
+    Bytes outstanding = 0;
+    os::Clock::time_point expiry;
+  };
+
+  bool huge_pages_;
+  os::SystemMemoryReader system_;
+  Reading last_;
+};
+
+}  // namespace memweir

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <string_view>
+
+#include "core/device/settings.h"
+#include "core/pool/pool.h"
+
+namespace memweir {
+
+// What a caller holds: a device slot's number above the key of something in that device.
+using Handle = uint64_t;
+inline constexpr size_t kDeviceSlots = size_t{1} << (64 - kKeyBits);
+
+constexpr size_t SlotOf(Handle handle) { return handle >> kKeyBits; }
+constexpr Key KeyOf(Handle handle) { return handle & ((Handle{1} << kKeyBits) - 1); }
+
+// Slots are never freed or destroyed, so any handle leads to a mutex that can be locked, even while
+// another thread closes the device or the process exits.
+struct alignas(64) DeviceSlot {
+  os::Mutex mutex;
+  bool shared = false;
+  Key key = 0;
+  Pool* pool = nullptr;
+  const Settings* settings = nullptr;
+  uint64_t references = 0;
+  uint64_t next_generation = 0;
+};
+
+extern constinit std::array<DeviceSlot, kDeviceSlots> device_slots;
+
+Handle OpenDevice(std::string_view name, std::span<const char* const> settings, bool is_private);
+void CloseDevice(Handle device);
+
+// Holds a device's lock for one call. As it ends, it does what had to wait for the lock to be
+// dropped: users' release callbacks, and destroying a pool that nothing refers to any more.
+class Access : Immovable {
+ public:
+  // What a handle should name. A device must be open; anything else outlasts the last close.
+  struct Kind {
+    const char* name;
+    bool is_device;
+  };
+  static constexpr Kind kDevice{"device", true};
+  static constexpr Kind kBuffer{"buffer", false};
+  static constexpr Kind kStream{"stream", false};
+  static constexpr Kind kAccount{"account", false};
+  static constexpr Kind kHook{"hook", false};
+
+  Access(Handle handle, Kind kind) : slot_(device_slots[SlotOf(handle)]), handle_(handle) {
+    slot_.mutex.lock();
+    if (slot_.pool == nullptr ||
+        (kind.is_device && (slot_.key != KeyOf(handle) || slot_.references == 0))) [[unlikely]] {
+      slot_.mutex.unlock();
+      ThrowStale(handle, kind);
+    }
+  }
+
+  ~Access() {
+    if (slot_.references != 0 && slot_.pool->state().farewells.empty()) [[likely]] {
+      slot_.mutex.unlock();
+    } else {
+      UnlockAndFinish(slot_);
+    }
+  }
+
+  Pool* operator->() const { return slot_.pool; }
+  Pool& operator*() const { return *slot_.pool; }
+
+  [[nodiscard]] Handle HandleFor(Key key) const { return (handle_ - KeyOf(handle_)) | key; }
+
+  // The key of a second handle in the same call, or 0 for none.
+  [[nodiscard]] Key KeyHere(Handle other, Kind kind) const {
+    if (other != 0 && (SlotOf(other) != SlotOf(handle_) || KeyOf(other) == 0)) [[unlikely]] {
+      ThrowForeign(kind);
+    }
+    return KeyOf(other);
+  }
+
+ private:
+  [[noreturn]] static void ThrowStale(Handle handle, Kind kind);
+  [[noreturn]] static void ThrowForeign(Kind kind);
+  static void UnlockAndFinish(DeviceSlot& slot) noexcept;
+
+  DeviceSlot& slot_;
+  Handle handle_;
+};
+
+}  // namespace memweir

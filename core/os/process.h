@@ -1,0 +1,20 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace memweir::os {
+
+// Nothing if it is unset or empty.
+std::optional<std::string> Environment(const std::string& name);
+
+// `before` runs ahead of each fork, and then one of the others on each side of it.
+void OnFork(void (*before)(), void (*in_parent)(), void (*in_child)());
+
+// A detached thread that takes none of the host process's signals.
+void StartThread(std::function<void()> body);
+void Sleep(std::chrono::milliseconds time);
+
+}  // namespace memweir::os

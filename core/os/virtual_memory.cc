@@ -1,0 +1,58 @@
+#include "core/os/virtual_memory.h"
+
+#include <sys/mman.h>
+
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4  // Linux 5.7; older kernels refuse it.
+#endif
+
+namespace memweir::os {
+namespace {
+
+void* MapInaccessible(Address address, Bytes size, int placement) {
+  return mmap(AsPointer(address), size, PROT_NONE,
+              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | placement, -1, 0);
+}
+
+}  // namespace
+
+Address ReserveAddresses(Bytes size, Bytes alignment) noexcept {
+  void* mapping = MapInaccessible(0, size + alignment, 0);
+  if (mapping == MAP_FAILED) return 0;
+  const auto start = reinterpret_cast<Address>(mapping);
+  const Address aligned = AlignUp(start, alignment);
+  if (aligned > start) ReleaseAddresses(start, aligned - start);
+  ReleaseAddresses(aligned + size, start + alignment - aligned);
+  return aligned;
+}
+
+bool ReleaseAddresses(Address address, Bytes size) noexcept {
+  return munmap(AsPointer(address), size) == 0;
+}
+
+bool Commit(Address address, Bytes size, bool huge_pages) noexcept {
+  if (mprotect(AsPointer(address), size, PROT_READ | PROT_WRITE) != 0) return false;
+  // Only advice: a kernel without huge pages refuses it.
+  madvise(AsPointer(address), size, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  return true;
+}
+
+bool Decommit(Address address, Bytes size) noexcept {
+  // At the limit on mappings the first is refused; the second still frees the memory.
+  return MapInaccessible(address, size, MAP_FIXED) != MAP_FAILED ||
+         madvise(AsPointer(address), size, MADV_DONTNEED) == 0;
+}
+
+bool MovePages(Address from, Address to, Bytes size) noexcept {
+  // Without DONTUNMAP, someone else's mmap could land where the memory was.
+  if (mremap(AsPointer(from), size, size, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP,
+             AsPointer(to)) != MAP_FAILED) {
+    return true;
+  }
+  // The kernel may have unmapped the target before it gave up.
+  void* repaired = MapInaccessible(to, size, MAP_FIXED_NOREPLACE);
+  if (repaired != MAP_FAILED && repaired != AsPointer(to)) munmap(repaired, size);
+  return false;
+}
+
+}  // namespace memweir::os

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/base/bytes.h"
+
+namespace memweir {
+
+// Every size and address in placement is a multiple of this.
+inline constexpr unsigned kQuantumBits = 8;
+inline constexpr Bytes kQuantum = Bytes{1} << kQuantumBits;
+
+// The one place where a request is rounded.
+constexpr Bytes RoundRequest(Bytes size) { return AlignUp(size, kQuantum); }
+
+using RangeId = uint32_t;  // 0 is none.
+inline constexpr unsigned kRangeIdBits = 26;
+
+using ListId = uint32_t;
+inline constexpr ListId kTaken = 0;  // The "list" of a range that is not free.
+
+// The pool's words in a taken range's record, so that a buffer costs one record and one lookup.
+// Placement never reads them.
+struct Tenant {
+  Bytes requested;
+  RangeId next_by_address;
+  uint32_t holder;
+  uint32_t extras;
+  uint32_t stream;
+};
+
+struct Vacancy {
+  RangeId previous;
+  RangeId next;
+  uint64_t point;  // Merging keeps the larger.
+};
+
+// Records are held outside the memory that they describe, which the CPU may be unable to touch.
+struct Range {
+  static constexpr uint32_t kNoBuffer = UINT32_MAX;
+
+  Address address = 0;
+  Bytes size = 0;
+  RangeId below = 0;  // The neighbours by address, within one span.
+  RangeId above = 0;
+  ListId list : 24 = kTaken;
+  uint32_t arena : 8 = 0;           // Inherited from its span.
+  uint32_t generation = kNoBuffer;  // Set by the pool while the range is a live buffer.
+  union {
+    Vacancy vacancy{};
+    Tenant tenant;
+  };
+
+  [[nodiscard]] Address end() const { return address + size; }
+  [[nodiscard]] bool Holds(Bytes wanted, Bytes alignment) const {
+    return AlignUp(address, alignment) - address + wanted <= size;
+  }
+};
+static_assert(sizeof(Range) == 56);
+
+}  // namespace memweir

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "core/pool/pool_state.h"
+
+namespace memweir {
+
+// A request that the warm path could not serve.
+struct Want {
+  Bytes size = 0;  // Rounded.
+  Bytes alignment = kQuantum;
+  const Lists* own = nullptr;  // Its stream's cache, if it has one.
+  Bytes headroom = kNoLimit;   // How much the pool may grow for it.
+  MemoryInfo device;
+  bool refused = false;  // The driver has refused what the headroom allowed.
+  bool stitching_failed = false;
+};
+
+// How a pool holds physical memory: in pages or in blocks. Its destructor gives all of it back, and
+// runs with no lock held.
+class Backing : Immovable {
+ public:
+  virtual ~Backing() = default;
+
+  // Searches all the cache that the request may use, without dropping the lock. 0 if none fits.
+  virtual RangeId TakeCached(const Want& want) = 0;
+
+  // One step towards making TakeCached succeed. Success means "look again".
+  virtual Status Supply(Want& want) = 0;
+
+  // Frees a kStitched range into the lists of a stream, or of none, that is done with it at
+  // `point`.
+  virtual void Unstitch(RangeId id, const Lists& lists, Key stream, uint64_t point) noexcept = 0;
+
+  // Gives back idle memory until `keep` is held or none is left. Returns how much.
+  virtual Bytes Trim(Bytes keep) = 0;
+};
+
+inline Status NoRoom(const Want& want) {
+  return want.device.budget_is_the_limit() ? Status::OverBudget() : Status::OutOfMemory("");
+}
+
+}  // namespace memweir

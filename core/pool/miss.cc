@@ -1,0 +1,241 @@
+#include "core/pool/miss.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/accounting/out_of_memory.h"
+
+namespace memweir {
+namespace {
+
+// Bounds on a search that other threads keep overtaking. Alone, it takes a few steps.
+constexpr int kMostSteps = 100'000;
+constexpr int kMostContests = 256;
+// A stream's source cannot be interrupted, so a parked request asks in turns of this length.
+constexpr std::chrono::milliseconds kParkingTurn{1};
+constexpr size_t kHoldersInError = 5;
+
+}  // namespace
+
+Miss::Miss(Pool& pool, const Request& request, Goal goal)
+    : pool_(pool),
+      state_(pool.state_),
+      request_(request),
+      goal_(goal),
+      stream_(request.stream != 0 ? &state_.streams.Open(request.stream) : nullptr),
+      want_{.size = goal == Goal::kRoom ? request.size : RoundRequest(request.size),
+            .alignment = std::max(request.alignment, kQuantum)} {
+  if (stream_ != nullptr) ++stream_->pins;
+}
+
+Miss::~Miss() {
+  if (stream_ != nullptr) pool_.recycler_.Unpin(*stream_);
+}
+
+Grant Miss::Run() {
+  if ((goal_ == Goal::kBuffer && TryServe()) || request_.cached_only) return grant_;
+  bool recorded = false;
+  bool reclaimed = request_.reclaim == nullptr;
+  while (!Search()) {
+    const Error error = Diagnose();
+    const OutOfMemory& state = *error.out_of_memory();
+    const bool physical =
+        state.account.empty() && (!state.budget_is_the_limit || !state.driver_refusal.empty());
+    if (physical && !std::exchange(recorded, true)) {
+      pool_.failures_.RecordFailure(request_.size, PoolSample{.reserved = state_.counters.held(),
+                                                              .used = state_.counters.pooled()});
+    }
+    if (!std::exchange(reclaimed, true)) {
+      const Unlocked unlocked(state_);
+      request_.reclaim(request_.reclaim_context);
+    } else if (!AskHandlers(error)) {
+      ForEachUpwards(pool_.AccountOrNull(request_.account),
+                     [](Account& account) { ++account.num_oom; });
+      ++state_.counters.num_oom;
+      pool_.last_oom_ = error;
+      throw Error(error);
+    }
+  }
+  return grant_;
+}
+
+bool Miss::TryServe() {
+  // Looked up each time: another thread may have closed it while the lock was dropped.
+  Account* account = pool_.AccountOrNull(request_.account);
+  admission_ = pool_.Admit(account, want_.size, goal_ == Goal::kRoom);
+  if (admission_.excess != 0) return false;
+  if (goal_ == Goal::kRoom) return true;
+  if (want_.size > kLargestSize || want_.alignment > kLargestSize) return false;
+
+  const HolderId holder = pool_.buffers_.holders().Intern(account, request_.tag);
+  want_.own = stream_ != nullptr && stream_->cache.back() != kTaken ? &stream_->cache : nullptr;
+  const RangeId id = pool_.backing_->TakeCached(want_);
+  if (id != 0) grant_ = pool_.buffers_.Begin(id, request_.size, stream_, holder);
+  return id != 0;
+}
+
+bool Miss::Search() {
+  want_.refused = want_.stitching_failed = false;
+  for (;;) {
+    Refresh();
+    if (TryServe()) return true;
+    const bool progress = admission_.excess == 0 && ++steps_ < kMostSteps && Supply();
+    // Before the lock is dropped again, so that no other thread takes what was supplied.
+    if (TryServe()) return true;
+    if (!progress && !WaitForDriverCalls() && !WaitForInFlight()) return false;
+  }
+}
+
+void Miss::Refresh() {
+  pool_.recycler_.PollSources();
+  const uint64_t calls_before = state_.driver_calls_done;
+  want_.device = pool_.SampleDevice(want_.size);
+  contested_ = state_.driver_calls_done != calls_before ||
+               state_.driver_calls_running > DriverCallsOnThisThread();
+
+  // Growth for a request that no reservation covers must leave the reservations their room.
+  const Bytes unreserved =
+      Accounts::Admit(pool_.AccountOrNull(request_.account), want_.size).unreserved;
+  const Bytes set_aside =
+      unreserved != 0 ? pool_.buffers_.accounts().unspent() - (want_.size - unreserved) : 0;
+  want_.headroom = SaturatingSub(want_.device.headroom(), set_aside);
+}
+
+bool Miss::Supply() {
+  refusal_ = {};
+  if (want_.size > state_.counters.cached() + want_.device.headroom()) return false;
+  if (want_.size > kLargestSize || want_.alignment > kLargestSize) {
+    refusal_ = Status::OutOfMemory("the device has no addresses of that size and alignment");
+    return false;
+  }
+  const uint64_t calls_before = state_.driver_calls_done;
+  const Status status = pool_.backing_->Supply(want_);
+  if (stream_ != nullptr) pool_.recycler_.Recheck(*stream_);
+  if (status.ok()) return true;
+  if (status.kind == Status::Kind::kFailed) {
+    throw Error(Code::kInternal, "the driver of " + pool_.name() + " failed: " + status.why);
+  }
+  if (state_.driver_calls_done == calls_before) return false;  // The figures said no.
+  if (status.kind == Status::Kind::kOverBudget) {
+    contested_ = true;
+    return false;
+  }
+  refusal_ = status;
+  return !std::exchange(want_.refused, true);
+}
+
+bool Miss::MayWait() {
+  if (!deadline_) deadline_ = os::Clock::now() + pool_.config_.park_timeout;
+  return os::Clock::now() < *deadline_;
+}
+
+// Memory that another thread is mapping or giving back is in neither the cache nor the headroom.
+bool Miss::WaitForDriverCalls() {
+  const auto running = [&] { return state_.driver_calls_running > DriverCallsOnThisThread(); };
+  if (admission_.refuser != nullptr || !(contested_ || running()) || ++contests_ > kMostContests) {
+    return false;
+  }
+  const uint64_t calls_before = state_.driver_calls_done;
+  while (running() && state_.driver_calls_done == calls_before && MayWait()) {
+    state_.WaitForChange(deadline_.value_or(os::Clock::time_point()));
+  }
+  return true;
+}
+
+bool Miss::WaitForInFlight() {
+  const Counters& counters = state_.counters;
+  if (admission_.excess != 0) {
+    const Bytes pending =
+        admission_.refuser != nullptr ? admission_.refuser->pending : counters.pending;
+    return pending >= admission_.excess && Park();
+  }
+  if (counters.pending + pool_.recycler_.CachedByStreams(nullptr) == 0 ||
+      counters.cached() + counters.pending + want_.device.headroom() < want_.size) {
+    return false;
+  }
+  if (stream_ != nullptr && state_.traits.stream_ordered && ++steps_ < kMostSteps &&
+      pool_.recycler_.WaitOnDevice(*stream_)) {
+    return true;
+  }
+  return Park();
+}
+
+bool Miss::Park() {
+  if (!MayWait()) return false;
+  if (!std::exchange(parked_, true)) ++state_.counters.num_parks;
+  const os::Clock::time_point deadline = deadline_.value_or(os::Clock::time_point());
+  const os::Clock::time_point turn_end = std::min(deadline, os::Clock::now() + kParkingTurn);
+
+  bool any_source = false;
+  bool further = false;
+  state_.streams.ForEach([&](Stream& stream) {
+    if (!stream.worth_asking() || further) return;
+    any_source = true;
+    const auto left = std::max(turn_end - os::Clock::now(), os::Clock::duration(1));
+    further = pool_.recycler_.AskSource(stream, left);
+  });
+  // A source may answer at once without progress; the rest of the turn is then slept.
+  if (!further) state_.WaitForChange(any_source ? turn_end : deadline);
+  return true;
+}
+
+bool Miss::AskHandlers(const Error& error) {
+  static thread_local bool in_handler = false;
+  if (in_handler || retries_ >= Pool::kMostRetries) return false;
+  bool retry = false;
+  {
+    const Unlocked unlocked(state_);
+    const Pool::FailureHandlers::Snapshot handlers = pool_.failure_handlers_.Current();
+    in_handler = true;
+    const AtScopeEnd leave([] { in_handler = false; });
+    retry = handlers && std::ranges::any_of(*handlers, [&](const auto& handler) {
+              return handler.call(error, retries_);
+            });
+  }
+  if (!retry) return false;
+  ++retries_;
+  pool_.failures_.RecordRetry();
+  return true;
+}
+
+Error Miss::Diagnose() {
+  const Counters& counters = state_.counters;
+  const MemoryInfo& device = want_.device;
+  const Bytes streams_cache = pool_.recycler_.CachedByStreams(stream_);
+  const Bytes total = std::max(device.total, counters.held());
+  const Bytes free = std::min(device.grantable, total - counters.held());
+  OutOfMemory state{
+      .device = pool_.name(),
+      .requested = request_.size,
+      .rounded = want_.size,
+      .reserved = counters.reserved.current,
+      .live = counters.active.current - counters.pending,
+      .in_flight = counters.pending + streams_cache,
+      .cached = counters.cached() - streams_cache,
+      .wrapped = counters.wrapped,
+      .largest_free = pool_.LargestFreeRange(),
+      .headroom = std::min(free, device.budget_room),
+      .budget = device.budget,
+      .budget_is_the_limit = device.budget_is_the_limit(),
+      .device_total = total,
+      .device_free = free,
+      .outside = total - counters.held() - free,
+      .driver_refusal = refusal_.why,
+      .holders = pool_.buffers_.holders().Totals(counters, kHoldersInError),
+  };
+  const Accounts& accounts = pool_.buffers_.accounts();
+  const Account* refuser = admission_.refuser;
+  const bool kept_out = admission_.excess != 0 || want_.headroom < device.headroom();
+  if (refuser == nullptr && kept_out && state.cached + state.headroom >= want_.size) {
+    refuser = accounts.LargestReservation();
+    state.set_aside = accounts.unspent();
+  }
+  if (refuser != nullptr) {
+    state.account = refuser->path;
+    state.account_limit = refuser->limit;
+    state.account_used = refuser->used;
+  }
+  return Explain(std::move(state));
+}
+
+}  // namespace memweir

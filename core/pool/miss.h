@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+
+#include "core/pool/pool.h"
+
+namespace memweir {
+
+// One request that the warm path could not serve. In order, it tries:
+//   1. all of the cache that it may use, and what other streams have retired;
+//   2. idle pages under new addresses, or growth, giving back what is in the way;
+//   3. memory in flight: its stream waits on the device, or else the caller parks;
+//   4. the request's reclaim callback, then the failure handlers;
+// and then throws an error that explains itself.
+class Miss : Immovable {
+ public:
+  // Room is what a reservation needs: admission, but no memory.
+  enum class Goal : uint8_t { kBuffer, kRoom };
+
+  Miss(Pool& pool, const Request& request, Goal goal);
+  ~Miss();
+
+  Grant Run();
+
+ private:
+  bool TryServe();
+  bool Search();
+  void Refresh();
+  bool Supply();
+  bool WaitForDriverCalls();
+  bool WaitForInFlight();
+  bool Park();
+  bool MayWait();
+  bool AskHandlers(const Error& error);
+  [[nodiscard]] Error Diagnose();
+
+  Pool& pool_;
+  PoolState& state_;
+  const Request& request_;
+  Goal goal_;
+  Stream* stream_ = nullptr;
+  Want want_;
+  Admission admission_;
+  Grant grant_;
+  Status refusal_;          // The driver's, in the last step of the search.
+  bool contested_ = false;  // Other threads' driver calls may have outdated the last sample.
+  int steps_ = 0;
+  int contests_ = 0;
+  bool parked_ = false;
+  std::optional<os::Clock::time_point> deadline_;
+  uint32_t retries_ = 0;
+};
+
+}  // namespace memweir

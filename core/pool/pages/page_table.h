@@ -1,0 +1,53 @@
+#pragma once
+
+#include <iterator>
+#include <map>
+#include <vector>
+
+#include "core/provider/provider.h"
+
+namespace memweir {
+
+// The physical pages by their home address. They differ in size. The warm path never looks here.
+class PageTable {
+ public:
+  using Pages = std::map<Address, Physical>;
+
+  // The nearest page boundary. The address lies in a page, or at the end of one.
+  [[nodiscard]] Address BoundaryAtOrBelow(Address address) const {
+    const auto page = std::prev(pages_.upper_bound(address));
+    return End(*page) == address ? address : page->first;
+  }
+  [[nodiscard]] Address BoundaryAtOrAbove(Address address) const {
+    const auto page = std::prev(pages_.upper_bound(address));
+    return page->first == address ? address : End(*page);
+  }
+
+  // Appends each page that the bytes touch.
+  void Collect(Address address, Bytes size, std::vector<PageRef>& touched) const {
+    for (auto page = std::prev(pages_.upper_bound(address));
+         page != pages_.end() && page->first < address + size; ++page) {
+      touched.push_back({.handle = page->second.handle, .size = page->second.size});
+    }
+  }
+
+  // Neither allocates.
+  void Insert(Pages& pages) noexcept { pages_.merge(pages); }
+  Pages Extract(Address address, Bytes size) noexcept {
+    Pages extracted;
+    for (auto page = pages_.lower_bound(address);
+         page != pages_.end() && page->first < address + size;) {
+      extracted.insert(extracted.end(), pages_.extract(page++));
+    }
+    return extracted;
+  }
+
+  [[nodiscard]] size_t count() const { return pages_.size(); }
+
+ private:
+  static Address End(const Pages::value_type& page) { return page.first + page.second.size; }
+
+  Pages pages_;
+};
+
+}  // namespace memweir

@@ -1,0 +1,248 @@
+#include "core/pool/pool.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/pool/block_backing.h"
+#include "core/pool/miss.h"
+#include "core/pool/pages/paged_backing.h"
+
+namespace memweir {
+namespace {
+
+void CheckReserveFits(Bytes reserve, Bytes limit) {
+  if (reserve <= limit) return;
+  throw Error(Code::kInvalidArgument, "an account's limit (" + FormatBytes(limit) +
+                                          ") cannot be below its reserve (" + FormatBytes(reserve) +
+                                          ")");
+}
+
+}  // namespace
+
+Pool::Pool(os::Mutex& mutex, std::unique_ptr<Provider> provider, PoolConfig config)
+    : config_(std::move(config)),
+      terminal_(std::move(provider)),
+      log_(*terminal_),
+      budget_(log_, config_.budget),
+      state_(mutex, budget_),
+      buffers_(state_, config_.first_generation),
+      backing_(ChooseBacking()),
+      recycler_(state_, buffers_, *backing_),
+      failures_(config_.track_failures) {}
+
+std::unique_ptr<Backing> Pool::ChooseBacking() {
+  if (config_.mode != PoolMode::kBlocks) {
+    Status status = Status::Failed("the device has no virtual memory");
+    if (state_.traits.pages != ProviderTraits::Pages::kNone) {
+      auto paged = std::make_unique<PagedBacking>(state_);
+      status = paged->Start(SampleDevice());
+      if (status.ok()) {
+        config_.mode = PoolMode::kPages;
+        return paged;
+      }
+      fallback_reason_ = status.why;
+    }
+    if (config_.mode == PoolMode::kPages) {
+      throw Error(Code::kUnavailable, config_.name + " cannot use mode=pages: " + status.why);
+    }
+  }
+  config_.mode = PoolMode::kBlocks;
+  return std::make_unique<BlockBacking>(state_);
+}
+
+Grant Pool::AllocateSlowly(const Request& request) {
+  if ((request.alignment & (request.alignment - 1)) != 0) {
+    throw Error(Code::kInvalidArgument,
+                "the alignment " + std::to_string(request.alignment) + " is not a power of two");
+  }
+  if (RoundRequest(request.size) < request.size) {
+    throw Error(Code::kInvalidArgument, "the size " + std::to_string(request.size) +
+                                            " overflows 64 bits when it is rounded up");
+  }
+  if (request.size != 0) return Miss(*this, request, Miss::Goal::kBuffer).Run();
+
+  Stream* stream = request.stream != 0 ? &state_.streams.Open(request.stream) : nullptr;
+  const HolderId holder = buffers_.holders().Intern(AccountOrNull(request.account), request.tag);
+  state_.placement.Reserve(1);
+  return buffers_.Begin(state_.placement.AddSpan(0, 0, kEmpty), 0, stream, holder);
+}
+
+Admission Pool::Admit(const Account* account, Bytes size, bool reserving) {
+  Admission admission = Accounts::Admit(account, size);
+  const Bytes unspent = buffers_.accounts().unspent();
+  if (admission.unreserved != 0 && (unspent != 0 || reserving)) {
+    const Bytes needed = SaturatingAdd(state_.counters.pooled() + unspent, admission.unreserved);
+    admission.excess = SaturatingSub(needed, ceiling_);
+  }
+  return admission;
+}
+
+void Pool::RecordUse(RangeId buffer, Key stream) {
+  const Key key = state_.streams.Open(stream).key;
+  if (state_.placement[buffer].tenant.stream == static_cast<uint32_t>(key)) return;
+  std::vector<Key>& uses = buffers_.ExtrasOf(buffer).uses;
+  if (std::ranges::find(uses, key) != uses.end()) return;
+  // A long-lived buffer may meet any number of short-lived streams.
+  std::erase_if(uses, [&](Key use) { return state_.streams.Find(use) == nullptr; });
+  uses.push_back(key);
+}
+
+BufferInfo Pool::Describe(RangeId buffer) {
+  const Range& range = state_.placement[buffer];
+  BufferInfo info{.address = range.address,
+                  .size = range.tenant.requested,
+                  .active = Buffers::ActiveBytes(range),
+                  .host_accessible = state_.traits.host_accessible};
+  if (range.arena == kWrapped) {
+    const Extras& extras = buffers_.ExtrasOf(buffer);
+    info.host_accessible = extras.host_accessible;
+    info.read_only = extras.read_only;
+    info.wrapped = true;
+  }
+  return info;
+}
+
+Grant Pool::Adopt(const Adoption& adoption, std::unique_ptr<Foreign>& owner) {
+  Counters& counters = state_.counters;
+  if (adoption.address == 0 && adoption.size != 0) {
+    throw Error(Code::kInvalidArgument, "cannot adopt memory at a null address");
+  }
+  if (adoption.size > kNoLimit - adoption.address ||
+      adoption.size > kLargestSize - counters.wrapped) {
+    throw Error(Code::kInvalidArgument,
+                "cannot adopt " + std::to_string(adoption.size) + " bytes: the size overflows");
+  }
+  const HolderId holder = buffers_.holders().Intern(AccountOrNull(adoption.account), adoption.tag);
+  state_.placement.Reserve(1);
+  buffers_.ReserveExtras();
+
+  const Address address = adoption.size != 0 ? adoption.address : 0;
+  const RangeId id = state_.placement.AddSpan(address, adoption.size, kWrapped);
+  counters.reserved.Add(adoption.size);
+  counters.wrapped += adoption.size;
+  counters.wrapped_allocs += adoption.size != 0 ? 1 : 0;
+  const Grant grant = buffers_.Begin(id, adoption.size, nullptr, holder);
+  Extras& extras = buffers_.ExtrasOf(id);
+  extras.adopted = std::move(owner);
+  extras.read_only = adoption.read_only;
+  extras.host_accessible = adoption.host_accessible;
+  return grant;
+}
+
+Key Pool::CreateStream(std::unique_ptr<StreamSource>& source) {
+  Stream& stream = state_.streams.Add(std::make_shared<Stream>(), "streams");
+  stream.source = std::move(source);
+  return stream.key;
+}
+
+void Pool::DestroyStream(Key key, bool work_finished) {
+  Stream& stream = work_finished ? state_.streams.OpenOrDraining(key) : state_.streams.Open(key);
+  stream.destroyed = true;
+  if (!work_finished && stream.worth_asking()) {
+    recycler_.AskSource(stream, {});
+  } else {
+    recycler_.Advance(stream, work_finished ? stream.submitted : 0);
+  }
+}
+
+uint64_t Pool::Submit(Key key, uint64_t point) {
+  Stream& stream = state_.streams.Open(key);
+  point = point != 0 ? std::max(point, stream.submitted) : stream.submitted + 1;
+  CheckPoint(point);
+  return stream.submitted = point;
+}
+
+void Pool::Advance(Key key, uint64_t point) {
+  Stream& stream = state_.streams.OpenOrDraining(key);
+  CheckPoint(point);
+  recycler_.Advance(stream, point != 0 ? point : stream.submitted);
+}
+
+Pool::Progress Pool::Query(Key key) {
+  Stream& stream = state_.streams.OpenOrDraining(key);
+  ++stream.pins;
+  const AtScopeEnd unpin([&] { recycler_.Unpin(stream); });
+  if (stream.worth_asking()) recycler_.AskSource(stream, {});
+  return {.submitted = stream.submitted, .completed = stream.completed()};
+}
+
+Key Pool::CreateAccount(Key parent, std::string_view name, Bytes limit, Bytes reserve) {
+  CheckReserveFits(reserve, limit);
+  Accounts& accounts = buffers_.accounts();
+  Account& account = accounts.Create(AccountOrNull(parent), name, limit);
+  if (reserve == 0) return account.key;
+  try {
+    const Request room{.size = reserve, .account = account.key};
+    Miss(*this, room, Miss::Goal::kRoom).Run();
+  } catch (...) {
+    accounts.Close(account);
+    throw;
+  }
+  accounts.SetReserve(account, reserve);
+  return account.key;
+}
+
+void Pool::CloseAccount(Key key) {
+  buffers_.accounts().Close(buffers_.accounts().Get(key));
+  state_.changed.NotifyAll();
+}
+
+void Pool::SetAccountLimit(Key key, Bytes limit) {
+  Account& account = buffers_.accounts().Get(key);
+  CheckReserveFits(account.reserve, limit);
+  account.limit = limit;
+  state_.changed.NotifyAll();
+}
+
+void Pool::SetBudget(Bytes budget) {
+  budget_.SetLimit(budget);
+  if (state_.counters.held() > budget) Trim(budget, false);
+  SampleDevice();
+  state_.changed.NotifyAll();
+}
+
+Bytes Pool::Trim(Bytes keep, bool idle_only) {
+  recycler_.PollSources();
+  Counters& counters = state_.counters;
+  if (idle_only) {
+    // With a little over, or each round would give back the ends of pages that the next one needs.
+    const Bytes needed = std::exchange(counters.recently_needed, counters.pooled());
+    keep = std::max(keep, needed + (needed / 8));
+  }
+  return backing_->Trim(keep);
+}
+
+void Pool::ResetPeaks() {
+  state_.counters.ResetPeaks();
+  buffers_.accounts().ResetPeaks();
+}
+
+MemoryInfo Pool::SampleDevice(Bytes about_to_acquire) {
+  MemoryInfo info;
+  {
+    const Unlocked unlocked(state_);
+    info = state_.provider.Sample(about_to_acquire);
+  }
+  ceiling_ = std::min(info.budget, state_.counters.held() + info.grantable);
+  return info;
+}
+
+Bytes Pool::LargestFreeRange() const {
+  Bytes largest = 0;
+  const auto consider = [&](const Lists& lists) {
+    for (const ListId list : lists)
+      largest = std::max(largest, state_.placement.LargestBytes(list));
+  };
+  consider(state_.idle);
+  state_.streams.ForEach([&](const Stream& stream) {
+    if (stream.has_cache()) consider(stream.cache);
+  });
+  return largest;
+}
+
+bool Pool::unused() const {
+  return state_.counters.num_allocs == state_.counters.num_frees && state_.streams.empty() &&
+         buffers_.accounts().empty() && state_.pins == 0;
+}
+
+}  // namespace memweir

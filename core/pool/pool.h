@@ -1,0 +1,171 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/accounting/budget_provider.h"
+#include "core/accounting/failure_tracker.h"
+#include "core/accounting/logging_provider.h"
+#include "core/pool/recycler.h"
+
+namespace memweir {
+
+enum class PoolMode : uint8_t { kAuto, kPages, kBlocks };
+
+inline constexpr std::chrono::milliseconds kDefaultParkTimeout{2000};
+
+struct PoolConfig {
+  std::string name;
+  PoolMode mode = PoolMode::kAuto;
+  Bytes budget = kNoLimit;
+  std::chrono::milliseconds park_timeout = kDefaultParkTimeout;
+  bool track_failures = true;
+  uint64_t first_generation = 0;
+};
+
+struct Request {
+  Bytes size = 0;
+  Bytes alignment = 0;  // 0: the default.
+  Key stream = 0;
+  Key account = 0;
+  std::string_view tag;
+  void (*reclaim)(void*) = nullptr;  // Tried once, before the failure handlers.
+  void* reclaim_context = nullptr;
+  bool cached_only = false;
+};
+
+struct Adoption {
+  Address address = 0;
+  Bytes size = 0;
+  bool read_only = false;
+  bool host_accessible = false;
+  Key account = 0;
+  std::string_view tag;
+};
+
+struct BufferInfo {
+  Address address = 0;
+  Bytes size = 0;
+  Bytes active = 0;
+  bool host_accessible = false;
+  bool read_only = false;
+  bool wrapped = false;
+};
+
+// One device's memory. Its methods are called with the mutex held, and may drop it for a while (see
+// PoolState); it is made with the mutex held too, but destroyed without.
+class Pool : Immovable {
+ public:
+  using FailureHandlers = HookList<bool(const Error&, uint32_t retries)>;
+  static constexpr uint32_t kMostRetries = 8;
+
+  Pool(os::Mutex& mutex, std::unique_ptr<Provider> provider, PoolConfig config);
+
+  // The key is 0 only for a cached_only request that missed.
+  Grant Allocate(const Request& request) {
+    const Bytes alignment = std::max(request.alignment, kQuantum);
+    const bool ordinary = request.size - 1 < kLargestSize && alignment <= kLargestSize &&
+                          (request.alignment & (request.alignment - 1)) == 0;
+    if (!ordinary) [[unlikely]] {
+      return AllocateSlowly(request);
+    }
+    const Bytes size = RoundRequest(request.size);
+    Stream* stream = request.stream != 0 ? &state_.streams.Open(request.stream) : nullptr;
+    HolderId holder = 0;
+    if (request.account != 0 || !request.tag.empty() || buffers_.accounts().unspent() != 0) {
+      Account* account = AccountOrNull(request.account);
+      if (Admit(account, size).excess != 0) return AllocateSlowly(request);
+      holder = buffers_.holders().Intern(account, request.tag);
+    }
+
+    Placement& placement = state_.placement;
+    placement.Reserve(2);
+    const Arena arena = ArenaFor(size);
+    RangeId id = 0;
+    if (stream != nullptr && stream->has_cache()) {
+      id = placement.Find(stream->cache[arena], size, alignment);
+    }
+    if (id == 0) id = placement.Find(state_.idle[arena], size, alignment);
+    if (id == 0) [[unlikely]] {
+      return AllocateSlowly(request);
+    }
+    return buffers_.Begin(placement.CarveAligned(id, size, alignment), request.size, stream,
+                          holder);
+  }
+
+  void Free(RangeId buffer, const FreeOrder& order) { recycler_.Free(buffer, order); }
+  void RecordUse(RangeId buffer, Key stream);
+  BufferInfo Describe(RangeId buffer);
+  // `owner` is taken on success only, and destroyed when the memory leaves.
+  Grant Adopt(const Adoption& adoption, std::unique_ptr<Foreign>& owner);
+
+  // `source`, which may be null, is taken on success only.
+  Key CreateStream(std::unique_ptr<StreamSource>& source);
+  void DestroyStream(Key key, bool work_finished);
+  // A point of 0 means the next one to Submit, and the last submitted to Advance.
+  uint64_t Submit(Key key, uint64_t point);
+  void Advance(Key key, uint64_t point);
+  struct Progress {
+    uint64_t submitted;
+    uint64_t completed;
+  };
+  Progress Query(Key key);
+
+  Key CreateAccount(Key parent, std::string_view name, Bytes limit, Bytes reserve);
+  void CloseAccount(Key key);
+  void SetAccountLimit(Key key, Bytes limit);
+
+  void SetBudget(Bytes budget);
+  Bytes Trim(Bytes keep, bool idle_only);
+  void ResetPeaks();
+  void PollStreams() { recycler_.PollSources(); }
+
+  // Drops the lock, so read the counters after it.
+  MemoryInfo SampleDevice(Bytes about_to_acquire = 0);
+  [[nodiscard]] Bytes LargestFreeRange() const;
+
+  // Nothing of the user's is left in it, and no call is under way.
+  [[nodiscard]] bool unused() const;
+  // In a forked child, other threads' calls will never end.
+  void ForgetOtherThreads() { state_.driver_calls_running = DriverCallsOnThisThread(); }
+
+  PoolState& state() { return state_; }
+  Buffers& buffers() { return buffers_; }
+  FailureTracker& failures() { return failures_; }
+  FailureHandlers& failure_handlers() { return failure_handlers_; }
+  LoggingProvider& log() { return log_; }
+  [[nodiscard]] Bytes budget() const { return budget_.limit(); }
+  [[nodiscard]] const std::string& name() const { return config_.name; }
+  [[nodiscard]] PoolMode mode() const { return config_.mode; }
+  [[nodiscard]] const std::string& fallback_reason() const { return fallback_reason_; }
+  [[nodiscard]] const std::optional<Error>& last_out_of_memory() const { return last_oom_; }
+
+ private:
+  friend class Miss;
+
+  std::unique_ptr<Backing> ChooseBacking();
+  Grant AllocateSlowly(const Request& request);
+  Account* AccountOrNull(Key key) { return key != 0 ? &buffers_.accounts().Get(key) : nullptr; }
+  // The accounts' limits, then the room that others' reservations leave. With an excess and no
+  // refuser, it is the latter that refuses.
+  Admission Admit(const Account* account, Bytes size, bool reserving = false);
+
+  PoolConfig config_;
+  std::string fallback_reason_;
+  std::unique_ptr<Provider> terminal_;
+  LoggingProvider log_;
+  BudgetProvider budget_;
+  PoolState state_;
+  Buffers buffers_;
+  Bytes ceiling_ = 0;  // The most that the pool could hold, when that was last sampled.
+  std::unique_ptr<Backing> backing_;
+  Recycler recycler_;
+  FailureTracker failures_;
+  FailureHandlers failure_handlers_;
+  std::optional<Error> last_oom_;
+};
+
+}  // namespace memweir

@@ -1,0 +1,83 @@
+#pragma once
+
+#include "core/accounting/counters.h"
+#include "core/os/mutex.h"
+#include "core/placement/placement.h"
+#include "core/pool/foreign.h"
+#include "core/pool/streams.h"
+#include "core/provider/provider.h"
+
+namespace memweir {
+
+// What the parts of a pool share.
+//
+// The locking rule: `mutex` is held throughout the pool, except inside an Unlocked, and the
+// provider and users' code are called only inside one. Memory that such a call works on is taken
+// out of the free lists first. Range ids and plans from before it are stale afterwards.
+struct PoolState : Immovable {
+  PoolState(os::Mutex& lock, Provider& memory_provider)
+      : mutex(lock), provider(memory_provider), traits(memory_provider.traits()) {
+    for (ListId& list : idle) list = placement.NewList();
+  }
+
+  // Sleeps until memory may have come free, with the lock dropped.
+  void WaitForChange(os::Clock::time_point deadline) {
+    ++pins;
+    changed.WaitUntil(mutex, deadline);
+    --pins;
+  }
+
+  os::Mutex& mutex;
+  Provider& provider;
+  const ProviderTraits traits;
+  Placement placement;
+  Lists idle{};  // Cached memory that no work uses.
+  Counters counters;
+  Streams streams;
+  os::Signal changed;
+  Farewells farewells;
+  int pins = 0;  // Calls that have dropped the lock, and need the pool to stay.
+  int driver_calls_running = 0;
+  uint64_t driver_calls_done = 0;
+};
+
+class Unlocked : Immovable {
+ public:
+  explicit Unlocked(PoolState& state) : state_(state) {
+    ++state_.pins;
+    state_.mutex.unlock();
+  }
+  ~Unlocked() {
+    state_.mutex.lock();
+    --state_.pins;
+  }
+
+ private:
+  PoolState& state_;
+};
+
+// Above 0 when a log sink has called back in.
+inline int& DriverCallsOnThisThread() {
+  static thread_local int depth = 0;
+  return depth;
+}
+
+// Runs provider calls that obtain or hold back memory. Other threads wait for these to end before
+// they conclude that there is none.
+template <class Calls>
+Status CallDriver(PoolState& state, const Calls& calls) noexcept {
+  ++state.driver_calls_running;
+  ++DriverCallsOnThisThread();
+  Status status;
+  {
+    const Unlocked unlocked(state);
+    status = calls(state.provider);
+  }
+  --DriverCallsOnThisThread();
+  --state.driver_calls_running;
+  ++state.driver_calls_done;
+  state.changed.NotifyAll();
+  return status;
+}
+
+}  // namespace memweir

@@ -1,0 +1,248 @@
+#include "core/pool/recycler.h"
+
+#include <algorithm>
+
+namespace memweir {
+
+void Recycler::RecycleUnlisted(RangeId id, const Lists& lists, Key stream,
+                               uint64_t point) noexcept {
+  const Range& range = state_.placement[id];
+  if (range.arena == kStitched) {
+    backing_.Unstitch(id, lists, stream, point);
+    return;
+  }
+  if (range.arena == kWrapped) {
+    Counters& counters = state_.counters;
+    counters.reserved.Subtract(range.size);
+    counters.wrapped -= range.size;
+    counters.wrapped_allocs -= range.size != 0 ? 1 : 0;
+  }
+  state_.placement.RemoveSpan(id);
+}
+
+void Recycler::MakeCache(Stream& stream) {
+  for (ListId& list : stream.cache) {
+    if (list == kTaken) list = state_.placement.NewList();
+  }
+}
+
+void Recycler::FreeInFlight(RangeId id, Stream* stream, const FreeOrder& order) {
+  const Tenant tenant = state_.placement[id].tenant;
+  if (order.point != 0 && order.stream == 0 && tenant.stream == 0) {
+    throw Error(Code::kInvalidArgument,
+                "a free at a point needs a stream, and the buffer has none");
+  }
+  CheckPoint(order.point);
+
+  uint64_t point = stream != nullptr ? stream->submitted : 0;
+  if (stream != nullptr && order.point != 0) {
+    point = std::max(order.point, order.after_all_work ? point : stream->inherited);
+  }
+  const uint32_t arena = state_.placement[id].arena;
+  const bool busy = stream != nullptr && !stream->Reached(point);
+  Stream* home = busy && state_.traits.stream_ordered && arena <= kStitched ? stream : nullptr;
+
+  uses_.clear();
+  if (busy && home == nullptr) uses_.push_back({stream, point});
+  const auto wait_for = [&](Stream* other) {
+    if (other != nullptr && other != stream && !other->idle()) {
+      uses_.push_back({other, other->submitted});
+    }
+  };
+  if (order.after_all_work) {
+    state_.streams.ForEach([&](Stream& other) { wait_for(&other); });
+  } else {
+    wait_for(state_.streams.Find(tenant.stream));
+    if (tenant.extras != 0) {
+      for (const Key use : buffers_.ExtrasOf(id).uses) wait_for(state_.streams.Find(use));
+    }
+  }
+  if (arena == kEmpty && tenant.extras == 0) uses_.clear();
+  if (home != nullptr) MakeCache(*home);
+  for (const Use& use : uses_) MakeRoom(use.stream->waits);
+  Extras* extras = uses_.empty() ? nullptr : &buffers_.ExtrasOf(id);
+
+  // Nothing fails from here on.
+  if (stream != nullptr) stream->submitted = std::max(stream->submitted, point);
+  buffers_.End(id);
+  if (extras == nullptr) {
+    Recycle(id, home, home != nullptr ? point : 0);
+    return;
+  }
+  extras->waits = static_cast<uint32_t>(uses_.size());
+  extras->home = home != nullptr ? home->key : 0;
+  extras->home_point = point;
+  for (const Use& use : uses_) {
+    use.stream->waits.push_back({.point = use.point, .range = id});
+    std::push_heap(use.stream->waits.begin(), use.stream->waits.end());
+  }
+  buffers_.SetPending(id, true);
+  state_.changed.NotifyAll();
+}
+
+void Recycler::FinishWait(RangeId id) noexcept {
+  Extras& extras = buffers_.ExtrasOf(id);
+  if (--extras.waits != 0) return;
+  buffers_.SetPending(id, false);
+  if (state_.streams.Reached(extras.home, extras.home_point)) {
+    Recycle(id, nullptr, 0);
+  } else {
+    Recycle(id, state_.streams.Find(extras.home), extras.home_point);
+  }
+}
+
+void Recycler::MoveCache(Stream& from, uint64_t before, const Lists& to,
+                         uint64_t new_point) noexcept {
+  if (from.oldest_cached >= before) return;
+  Placement& placement = state_.placement;
+  from.oldest_cached = kNoPoint;
+  for (size_t arena = 0; arena < kListedArenas; ++arena) {
+    placement.ForEach(from.cache[arena], 0, [&](RangeId id) {
+      const uint64_t point = placement[id].vacancy.point;
+      if (point < before) {
+        placement.PutBack(placement.TakeWhole(id), to[arena], new_point);
+      } else {
+        from.NoteCached(point);
+      }
+    });
+  }
+}
+
+void Recycler::Retire(Stream& stream) noexcept {
+  state_.streams.UpdateHorizon(stream);
+  while (!stream.waits.empty() && stream.Reached(stream.waits.front().point)) {
+    std::pop_heap(stream.waits.begin(), stream.waits.end());
+    const RangeId id = stream.waits.back().range;
+    stream.waits.pop_back();
+    FinishWait(id);
+  }
+  MoveCache(stream, stream.horizon, state_.idle, 0);
+
+  if (!stream.destroyed || !stream.idle() || stream.pins != 0) return;
+  for (const ListId list : stream.cache) {
+    if (list != kTaken) state_.placement.DropList(list);
+  }
+  state_.farewells.Add(std::move(stream.source));
+  state_.streams.Remove(stream.key);
+}
+
+void Recycler::Advance(Stream& stream, uint64_t point) noexcept {
+  stream.advanced = std::max(stream.advanced, point);
+  stream.submitted = std::max(stream.submitted, point);
+  Retire(stream);
+  if (state_.streams.any_gated()) {
+    state_.streams.ForEach([&](Stream& other) {
+      if (!other.gates.empty()) Retire(other);
+    });
+  }
+  state_.changed.NotifyAll();
+}
+
+void Recycler::Unpin(Stream& stream) noexcept {
+  --stream.pins;
+  Retire(stream);
+}
+
+void Recycler::Recheck(Stream& stream) noexcept {
+  if (stream.cache.back() != kTaken) stream.oldest_cached = 0;
+  Retire(stream);
+}
+
+bool Recycler::AskSource(Stream& stream, std::chrono::nanoseconds timeout) noexcept {
+  uint64_t point = std::min(stream.submitted, stream.oldest_cached);
+  if (!stream.waits.empty()) point = std::min(point, stream.waits.front().point);
+  point = std::max(point, stream.advanced + 1);
+  uint64_t reached = 0;
+  ++stream.pins;
+  {
+    const Unlocked unlocked(state_);
+    reached = stream.source->Wait(point, timeout);
+  }
+  --stream.pins;
+  const bool further = reached >= point;
+  Advance(stream, std::min(reached, stream.submitted));
+  return further;
+}
+
+void Recycler::PollSources() noexcept {
+  state_.streams.ForEach([&](Stream& stream) {
+    if (stream.worth_asking()) AskSource(stream, {});
+  });
+}
+
+Bytes Recycler::CachedByStreams(const Stream* except) const noexcept {
+  Bytes total = 0;
+  state_.streams.ForEach([&](const Stream& stream) {
+    if (&stream == except || !stream.has_cache()) return;
+    for (const ListId list : stream.cache) total += state_.placement.TotalBytes(list);
+  });
+  return total;
+}
+
+bool Recycler::CanHandOver(const Stream::Wait& wait) const {
+  return state_.placement[wait.range].arena <= kStitched;
+}
+
+bool Recycler::WaitOnDevice(Stream& waiter) {
+  MakeCache(waiter);
+  // The stream that keeps the most from it; but first its own queue, which takes no wait at all.
+  Stream* other = nullptr;
+  Bytes most = 0;
+  state_.streams.ForEach([&](Stream& stream) {
+    Bytes kept = 0;
+    for (const Stream::Wait& wait : stream.waits) {
+      if (CanHandOver(wait)) kept += state_.placement[wait.range].size;
+    }
+    if (&stream == &waiter) {
+      kept = kept != 0 ? kNoLimit : 0;
+    } else if (stream.has_cache()) {
+      for (const ListId list : stream.cache) kept += state_.placement.TotalBytes(list);
+    }
+    if (kept > most) other = &stream;
+    most = std::max(most, kept);
+  });
+  if (other == nullptr) return false;
+  const uint64_t point = other->submitted;
+  if (other == &waiter) {
+    HandOverWaits(waiter, point, waiter);
+    return true;
+  }
+
+  ++other->pins;
+  const AtScopeEnd unpin([&] { Unpin(*other); });
+  {
+    const Unlocked unlocked(state_);
+    if (!state_.provider.OrderAfter(waiter.key, other->key, point).ok()) return false;
+  }
+  state_.streams.AddGate(waiter, *other, point);
+  MoveCache(*other, point + 1, waiter.cache, waiter.submitted);
+  waiter.NoteCached(waiter.submitted);
+  HandOverWaits(*other, point, waiter);
+  return true;
+}
+
+// The waiter's work now comes after `point`, so it becomes the home of what waited for that. A
+// former home is waited for in turn.
+void Recycler::HandOverWaits(Stream& from, uint64_t point, Stream& waiter) {
+  const AtScopeEnd reorder([&] { std::make_heap(from.waits.begin(), from.waits.end()); });
+  for (size_t index = from.waits.size(); index-- > 0;) {
+    const Stream::Wait wait = from.waits[index];
+    if (wait.point > point || !CanHandOver(wait)) continue;
+    Extras& extras = buffers_.ExtrasOf(wait.range);
+    Stream* former = state_.streams.Find(extras.home);
+    if (former == &from && extras.home_point > point) continue;
+    if (former != nullptr && former != &waiter && former != &from &&
+        !former->Reached(extras.home_point)) {
+      former->waits.push_back({.point = extras.home_point, .range = wait.range});
+      std::push_heap(former->waits.begin(), former->waits.end());
+      ++extras.waits;
+    }
+    extras.home = waiter.key;
+    extras.home_point = waiter.submitted;
+    from.waits[index] = from.waits.back();
+    from.waits.pop_back();
+    FinishWait(wait.range);
+  }
+}
+
+}  // namespace memweir

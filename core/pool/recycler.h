@@ -1,0 +1,95 @@
+#pragma once
+
+#include <chrono>
+#include <vector>
+
+#include "core/pool/backing.h"
+#include "core/pool/buffers.h"
+
+namespace memweir {
+
+// When a freed buffer's work ends.
+struct FreeOrder {
+  Key stream = 0;      // 0: the buffer's own.
+  uint64_t point = 0;  // 0: all that was submitted.
+  bool after_all_work = false;
+};
+
+// Decides when freed memory may be given out again. It is in one of three places:
+//   idle       no work uses it;
+//   a cache    one stream's work may, and that stream alone can reuse it (stream-ordered devices);
+//   pending    it waits in the queue of each stream that may use it, and is still active.
+class Recycler {
+ public:
+  Recycler(PoolState& state, Buffers& buffers, Backing& backing)
+      : state_(state), buffers_(buffers), backing_(backing) {}
+
+  void Free(RangeId id, const FreeOrder& order) {
+    const Tenant& tenant = state_.placement[id].tenant;
+    Stream* stream =
+        order.stream != 0 ? &state_.streams.Open(order.stream) : state_.streams.Find(tenant.stream);
+    const bool one_stream =
+        tenant.extras == 0 && !order.after_all_work && order.point == 0 &&
+        (order.stream == 0 || tenant.stream == static_cast<uint32_t>(order.stream));
+    if (one_stream && (stream == nullptr || stream->idle())) [[likely]] {
+      buffers_.End(id);
+      Recycle(id, nullptr, 0);
+    } else {
+      FreeInFlight(id, stream, order);
+    }
+  }
+
+  // All of these may end a stream that is destroyed and not pinned.
+  void Advance(Stream& stream, uint64_t point) noexcept;
+  void Unpin(Stream& stream) noexcept;
+  // Ranges that were out of a stream's cache during a driver call have missed any advance since.
+  void Recheck(Stream& stream) noexcept;
+  // These drop the lock. The first returns whether the stream got further.
+  bool AskSource(Stream& stream, std::chrono::nanoseconds timeout) noexcept;
+  void PollSources() noexcept;
+
+  // Makes the waiter's later work wait for one other stream, whose freed memory it can then reuse.
+  // False if there is no such stream, or the driver would not. Drops the lock; the waiter is
+  // pinned.
+  bool WaitOnDevice(Stream& waiter);
+
+  // In the caches of all streams but one, which may be null.
+  [[nodiscard]] Bytes CachedByStreams(const Stream* except) const noexcept;
+
+ private:
+  struct Use {
+    Stream* stream;
+    uint64_t point;
+  };
+
+  // `home`, if not null, has not reached `point`, and has its lists.
+  void Recycle(RangeId id, Stream* home, uint64_t point) noexcept {
+    buffers_.Deactivate(id);
+    const Lists& lists = home != nullptr ? home->cache : state_.idle;
+    if (home != nullptr) home->NoteCached(point);
+    const uint32_t arena = state_.placement[id].arena;
+    if (arena < kListedArenas) [[likely]] {
+      state_.placement.PutBack(id, lists[arena], point);
+    } else {
+      RecycleUnlisted(id, lists, home != nullptr ? home->key : 0, point);
+    }
+    state_.changed.NotifyAll();
+  }
+
+  void RecycleUnlisted(RangeId id, const Lists& lists, Key stream, uint64_t point) noexcept;
+  void FreeInFlight(RangeId id, Stream* stream, const FreeOrder& order);
+  void MakeCache(Stream& stream);
+  void FinishWait(RangeId id) noexcept;
+  void Retire(Stream& stream) noexcept;
+  [[nodiscard]] bool CanHandOver(const Stream::Wait& wait) const;
+  void HandOverWaits(Stream& from, uint64_t point, Stream& waiter);
+  // Moves the ranges whose point is below `before` to other lists.
+  void MoveCache(Stream& from, uint64_t before, const Lists& to, uint64_t new_point) noexcept;
+
+  PoolState& state_;
+  Buffers& buffers_;
+  Backing& backing_;
+  std::vector<Use> uses_;  // Scratch, kept for its capacity.
+};
+
+}  // namespace memweir

@@ -1,0 +1,180 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "core/accounting/ledger.h"
+#include "core/base/bytes.h"
+#include "core/base/scope.h"
+#include "core/base/slot_table.h"
+
+namespace memweir {
+
+// A provider's answer. It allocates nothing, so a call can always be undone and reported.
+struct [[nodiscard]] Status {
+  enum class Kind : uint8_t { kOk, kOverBudget, kOutOfMemory, kFailed };
+
+  static Status OverBudget() { return {Kind::kOverBudget, "the budget does not allow it"}; }
+  static Status OutOfMemory(const char* why) { return {Kind::kOutOfMemory, why}; }
+  static Status Failed(const char* why) { return {Kind::kFailed, why}; }
+  [[nodiscard]] bool ok() const { return kind == Kind::kOk; }
+
+  Kind kind = Kind::kOk;
+  const char* why = "";  // Static text.
+};
+
+enum class MemorySource : uint8_t {
+  kUnknown,
+  kDriver,
+  kBudget,
+  kHeapEstimate,
+  kSystem,
+  kCgroup,
+  kSimulated
+};
+
+struct MemoryInfo {
+  Bytes free = 0;
+  Bytes total = 0;
+  MemorySource source = MemorySource::kUnknown;
+  Bytes grantable = 0;  // Free, less what we hold that the system does not count yet.
+  Bytes budget = kNoLimit;
+  Bytes budget_room = kNoLimit;
+
+  [[nodiscard]] Bytes headroom() const { return std::min(grantable, budget_room); }
+  [[nodiscard]] bool budget_is_the_limit() const { return budget_room < grantable; }
+};
+
+struct ProviderTraits {
+  enum class Pages : uint8_t {
+    kNone,
+    kAliased,  // A page can be mapped at several addresses at once.
+    kMoved,    // A page has one address, which Move changes.
+  };
+
+  Pages pages = Pages::kNone;
+  Bytes granularity = 2 * kMiB;   // Of every size and address. A power of two.
+  Bytes largest_page = 2 * kMiB;  // Above the granularity where mapping costs by the page.
+  bool host_accessible = false;
+  bool stream_ordered = false;  // Only streams touch it, so a stream may reuse its own frees.
+};
+
+// One piece of physical memory.
+struct Physical {
+  enum class Form : uint8_t { kBlock, kPage };
+
+  Form form = Form::kPage;
+  Bytes size = 0;
+  Bytes alignment = 0;  // Of a block.
+  uint64_t handle = 0;  // Set by Acquire. For a block, its address.
+  Ticket ticket;
+};
+
+struct PageRef {
+  uint64_t handle = 0;
+  Bytes size = 0;
+};
+
+// Obtains memory, and decides nothing. Calls come from any thread, with no pool lock held.
+// A call that fails has changed nothing, except that a failed Release must not be repeated.
+class Provider : Immovable {
+ public:
+  virtual ~Provider() = default;
+
+  [[nodiscard]] virtual const ProviderTraits& traits() const noexcept = 0;
+  [[nodiscard]] virtual const Ledger& ledger() const noexcept = 0;
+
+  // With `about_to_acquire`, figures that are a little old will do if they leave ample room for it.
+  virtual MemoryInfo Sample(Bytes about_to_acquire) noexcept = 0;
+
+  virtual Status Acquire(Physical& memory) noexcept = 0;
+  // No work uses it, and a page is mapped nowhere.
+  virtual Status Release(Physical& memory) noexcept = 0;
+
+  virtual Status ReserveAddresses(Bytes size, Bytes alignment, Address& address) noexcept = 0;
+  // A whole reservation, with nothing mapped in it.
+  virtual Status ReleaseAddresses(Address address, Bytes size) noexcept = 0;
+  // Maps the pages end to end, and makes them accessible.
+  virtual Status Map(Address address, std::span<const PageRef> pages) noexcept = 0;
+  // Whole pages, which no work uses at these addresses.
+  virtual Status Unmap(Address address, Bytes size) noexcept = 0;
+  // Whole pages, which no work uses. Their contents may be lost.
+  virtual Status Move(Address from, Address to, Bytes size) noexcept = 0;
+
+  // Makes later work on one stream wait until another has reached a point.
+  virtual Status OrderAfter(Key waiter, Key awaited, uint64_t point) noexcept = 0;
+};
+
+// Passes everything on, so that a decorator overrides only its own concern.
+class ProviderDecorator : public Provider {
+ public:
+  explicit ProviderDecorator(Provider& inner) : inner_(inner) {}
+
+  [[nodiscard]] const ProviderTraits& traits() const noexcept override { return inner_.traits(); }
+  [[nodiscard]] const Ledger& ledger() const noexcept override { return inner_.ledger(); }
+  MemoryInfo Sample(Bytes about_to_acquire) noexcept override {
+    return inner_.Sample(about_to_acquire);
+  }
+  Status Acquire(Physical& memory) noexcept override { return inner_.Acquire(memory); }
+  Status Release(Physical& memory) noexcept override { return inner_.Release(memory); }
+  Status ReserveAddresses(Bytes size, Bytes alignment, Address& address) noexcept override {
+    return inner_.ReserveAddresses(size, alignment, address);
+  }
+  Status ReleaseAddresses(Address address, Bytes size) noexcept override {
+    return inner_.ReleaseAddresses(address, size);
+  }
+  Status Map(Address address, std::span<const PageRef> pages) noexcept override {
+    return inner_.Map(address, pages);
+  }
+  Status Unmap(Address address, Bytes size) noexcept override {
+    return inner_.Unmap(address, size);
+  }
+  Status Move(Address from, Address to, Bytes size) noexcept override {
+    return inner_.Move(from, to, size);
+  }
+  Status OrderAfter(Key waiter, Key awaited, uint64_t point) noexcept override {
+    return inner_.OrderAfter(waiter, awaited, point);
+  }
+
+ private:
+  Provider& inner_;
+};
+
+// The base of a back end: it keeps the ledger that all decorators above it share.
+class TerminalProvider : public Provider {
+ public:
+  explicit TerminalProvider(const ProviderTraits& traits) : traits_(traits) {}
+
+  [[nodiscard]] const ProviderTraits& traits() const noexcept final { return traits_; }
+  [[nodiscard]] const Ledger& ledger() const noexcept final { return ledger_; }
+
+  Status Acquire(Physical& memory) noexcept final {
+    const Status status = Obtain(memory);
+    if (!status.ok() || ledger_.PublishAcquired(memory.ticket, memory.size)) return status;
+    (void)GiveBack(memory);
+    return Status::Failed("the ledger would overflow");
+  }
+
+  Status Release(Physical& memory) noexcept final {
+    const Status status = GiveBack(memory);
+    if (!status.ok() || ledger_.PublishReleased(memory.ticket)) return status;
+    return Status::Failed("the ledger would underflow");
+  }
+
+ private:
+  virtual Status Obtain(Physical& memory) noexcept = 0;
+  virtual Status GiveBack(const Physical& memory) noexcept = 0;
+
+  ProviderTraits traits_;
+  Ledger ledger_;
+};
+
+inline Bytes TotalSize(std::span<const PageRef> pages) {
+  Bytes total = 0;
+  for (const PageRef& page : pages) total += page.size;
+  return total;
+}
+
+}  // namespace memweir
