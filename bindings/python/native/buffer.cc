@@ -218,7 +218,6 @@ int GetView(PyObject* self, Py_buffer* view, int flags) {
   try {
     const MW_Buffer_Info_Args info = BufferIn(self).BeginView();
     static char no_bytes;  // Many consumers take a null pointer for a failure.
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the C interface gives addresses as numbers.
     void* data = info.size == 0 ? &no_bytes : reinterpret_cast<void*>(info.address);
     const int status = PyBuffer_FillInfo(view, self, data, static_cast<Py_ssize_t>(info.size),
                                          static_cast<int>(info.read_only), flags);

@@ -43,7 +43,6 @@ uintptr_t AddLogSink(const DeviceHandle& device, const py::function& sink) {
 }
 
 void RemoveHook(uintptr_t hook) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): a handle is a number, never dereferenced.
   auto args = MEMWEIR_ARGS(MW_Hook_Remove, .hook = reinterpret_cast<MW_Hook*>(hook));
   Succeeded(Api().MW_Hook_Remove(&args));  // It fails only if the hook is gone already.
 }

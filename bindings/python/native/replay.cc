@@ -31,7 +31,6 @@ size_t CountSlots(const std::vector<ReplayEvent>& events) {
 }
 
 std::span<std::byte> MemoryAt(uint64_t address, uint64_t size) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the C interface gives addresses as numbers.
   return {reinterpret_cast<std::byte*>(address), size};
 }
 
