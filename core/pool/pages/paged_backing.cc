@@ -19,9 +19,11 @@ constexpr Bytes kPagesInRequest = 8;
 // Growth is preferred while the pool stays within this fraction of the most it has needed.
 constexpr Bytes kSlackDivisor = 64;
 
-// A workload that keeps needing new stitches gets memory instead, so that driver calls end.
-constexpr uint64_t kStitchesPerPage = 16;
-constexpr uint64_t kFreeStitchedPages = 4096;
+// A workload that keeps needing new stitches gets memory instead, so that driver calls end. This
+// is how many pages it may stitch before that: fewer where they move, since it pays each round.
+uint64_t StitchingAllowance(const ProviderTraits& traits, size_t pages_held) {
+  return (traits.pages == ProviderTraits::Pages::kAliased ? 16 : 2) * (pages_held + 256);
+}
 
 // Up to this size, or a sixteenth of the pool, the small arena grows instead of borrowing.
 constexpr Bytes kSmallArenaFloor = 32 * kMiB;
@@ -155,7 +157,7 @@ std::optional<PagedBacking::Part> PagedBacking::PlanGrowth(const Want& want) con
 bool PagedBacking::PrefersGrowth(Bytes growth, const Want& want) const {
   if (growth > want.headroom || want.refused) return false;
   return state_.counters.held() + growth <= most_needed_ + (most_needed_ / kSlackDivisor) ||
-         pages_stitched_ > kFreeStitchedPages + (kStitchesPerPage * pages_.count());
+         pages_stitched_ > StitchingAllowance(state_.traits, pages_.count());
 }
 
 Bytes PagedBacking::PageSizeFor(Bytes growth, const Want& want) const {

@@ -1,0 +1,89 @@
+#include "core/placement/placement.h"
+
+#include <map>
+#include <random>
+
+#include "tests/support/catch.h"
+
+namespace memweir {
+namespace {
+
+TEST_CASE("Bins rise with size, and exist for every size") {
+  unsigned last = 0;
+  for (Bytes size = kQuantum; size < UINT64_MAX / 2; size += std::max(kQuantum, size / 100)) {
+    const unsigned bin = SizeBins::BinOf(size);
+    REQUIRE((bin == last || bin == last + 1));
+    last = bin;
+  }
+  CHECK(SizeBins::BinOf(UINT64_MAX) == SizeBins::kEnd - 1);
+}
+
+TEST_CASE("Placement never overlaps, finds what fits, and merges back") {
+  constexpr Address kStart = Address{3} << 40U;
+  constexpr Bytes kSpan = Bytes{1} << 40U;
+  const uint64_t seed = GENERATE(range(uint64_t{1}, uint64_t{5}));
+  CAPTURE(seed);
+  std::mt19937_64 random(seed);
+  Placement placement;
+  const ListId list = placement.NewList();
+  placement.Reserve(1);
+  placement.PutBack(placement.AddSpan(kStart, kSpan, 0), list);
+
+  std::map<Address, RangeId> live;
+  const auto any_gap_holds = [&](Bytes size, Bytes alignment) {
+    Address from = kStart;
+    for (const auto& [address, id] : live) {
+      if (AlignUp(from, alignment) + size <= address) return true;
+      from = placement[id].end();
+    }
+    return AlignUp(from, alignment) + size <= kStart + kSpan;
+  };
+  for (int step = 0; step < 4000; ++step) {
+    const Bytes size = RoundRequest(1 + (random() % (kSpan >> (3 + (random() % 28)))));
+    const Bytes alignment = kQuantum << (random() % 4 == 0 ? random() % 30 : 0);
+    const RangeId best = placement.FindThoroughly(list, size, alignment);
+    REQUIRE((best != 0) == any_gap_holds(size, alignment));
+    const RangeId found = placement.Find(list, size, alignment);
+    if (found != 0 && (live.empty() || random() % 100 < 55)) {
+      REQUIRE(placement[found].Holds(size, alignment));
+      placement.Reserve(2);
+      const RangeId id = placement.CarveAligned(found, size, alignment);
+      const Range& taken = placement[id];
+      const auto above = live.lower_bound(taken.address);
+      REQUIRE((taken.size == size && taken.address % alignment == 0));
+      REQUIRE(taken.end() <= (above == live.end() ? kStart + kSpan : above->first));
+      REQUIRE(taken.address >=
+              (above == live.begin() ? kStart : placement[std::prev(above)->second].end()));
+      live.emplace(taken.address, id);
+    } else if (!live.empty()) {
+      const auto chosen = std::next(live.begin(), static_cast<int>(random() % live.size()));
+      placement.PutBack(chosen->second, list);
+      live.erase(chosen);
+    }
+    if (const std::string broken = placement.FirstBrokenInvariant(); !broken.empty()) FAIL(broken);
+  }
+  for (const auto& [address, id] : live) placement.PutBack(id, list);
+  CHECK(placement.LargestBytes(list) == kSpan);
+  CHECK(placement.TotalBytes(list) == kSpan);
+}
+
+TEST_CASE("Free ranges merge only within a list, and keep the later point") {
+  Placement placement;
+  const ListId ours = placement.NewList();
+  const ListId theirs = placement.NewList();
+  placement.Reserve(8);
+  placement.PutBack(placement.AddSpan(4096, 3072, 0), ours);
+  std::array<RangeId, 3> thirds{};
+  for (RangeId& id : thirds) {
+    id = placement.CarveAligned(placement.Find(ours, 1024, kQuantum), 1024, kQuantum);
+  }
+  placement.PutBack(thirds[0], ours, 7);
+  placement.PutBack(thirds[2], theirs, 9);
+  const RangeId merged = placement.PutBack(thirds[1], ours, 3);
+  CHECK(placement[merged].size == 2048);
+  CHECK(placement[merged].vacancy.point == 7);
+  CHECK(placement.TotalBytes(theirs) == 1024);
+}
+
+}  // namespace
+}  // namespace memweir
