@@ -52,7 +52,7 @@ def test_the_peak_of_a_real_trace_equals_a_recount(device):
         live += -event.size if event.is_free else event.size
         peak = max(peak, live)
     report = replay_json(EXAMPLE_TRACE, "--device", device)
-    assert report["peak_requested_bytes"] == peak
+    assert report["peak_requested_bytes"] == report["trace_peak_bytes"] == peak
     assert report["peak_reserved_bytes"] == peak + report["waste_bytes"] >= peak
     assert (report["events"], report["num_oom"], report["ns_per_pair"]) == (len(events), 0, None)
 
@@ -83,6 +83,7 @@ def test_a_failed_allocation_is_counted_skipped_and_explained(trace, option, cau
     assert (report["first_oom"]["line"], report["first_oom"]["cause"]) == (3, cause)
     result = run("replay", path, option, "64MiB")
     assert result.exit_code == 1
+    assert "needs at least 99 MiB" in result.stdout
     assert report["first_oom"]["message"] in result.stdout
 
 

@@ -95,6 +95,19 @@ def test_a_buffer_keeps_its_streams_unfinished(host):
     assert active(host) == 0
 
 
+def test_a_buffer_can_be_freed_after_its_stream_is_closed(host):
+    with host.create_stream() as stream:
+        freed, dropped = host.allocate(MIB, stream=stream), host.allocate(MIB, stream=stream)
+    freed.free()
+    del dropped
+    assert active(host) == 0
+
+
+def test_recording_a_use_needs_a_stream(host):
+    with pytest.raises(TypeError, match="Stream"):
+        host.allocate(1).record_use(None)
+
+
 def test_a_deferred_free_survives_the_closing_of_its_stream(host):
     stream = host.create_stream()
     buffer = host.allocate(MIB)

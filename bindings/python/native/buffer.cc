@@ -271,6 +271,9 @@ PyObject* FreeMethod(PyObject* self, PyObject* positional, PyObject* keywords) {
 
 PyObject* RecordUseMethod(PyObject* self, PyObject* stream) {
   return ResultOrNull([&] {
+    if (stream == Py_None) {
+      throw py::type_error("stream must be a memweir.Stream, not None");
+    }
     BufferIn(self).RecordUse(StreamOwner(stream));
     return py::none();
   });

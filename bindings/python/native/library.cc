@@ -22,6 +22,7 @@ void* OpenLibrary(const std::string& bundled_path) {
     library = dlopen(bundled_path.c_str(), RTLD_NOW);
   }
   if (library == nullptr) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): on Linux each thread has its own message.
     throw std::runtime_error(std::string("cannot load the Memweir library: ") + dlerror());
   }
   return library;

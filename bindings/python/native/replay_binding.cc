@@ -18,7 +18,7 @@ std::unique_ptr<Replay> MakeReplay(const DeviceHandle& device, const py::iterabl
   for (const py::handle item : events) {
     const auto [is_free, slot, size, stream] =
         item.cast<std::tuple<bool, uint32_t, uint64_t, uint32_t>>();
-    packed.push_back({size, slot, stream & kStreamMask, is_free});
+    packed.push_back({size, slot, stream & kStreamMask, is_free ? 1U : 0U});
   }
   return std::make_unique<Replay>(device.Get(), std::move(packed),
                                   ReplayOptions{ToCount(lag, "the lag"), verify});

@@ -36,6 +36,7 @@ class ReplayReport:
             "lag": self.lag,
             "events": len(self.trace.events),
             "streams": self.trace.num_streams,
+            "trace_peak_bytes": self.trace.peak_live_bytes(),
             "peak_requested_bytes": stats.peak_requested_bytes,
             "peak_active_bytes": stats.peak_active_bytes,
             "peak_reserved_bytes": stats.peak_reserved_bytes,
@@ -76,7 +77,8 @@ class ReplayReport:
 
     def _rows(self) -> Iterator[tuple[str, str, str]]:
         stats = self.result.stats
-        yield "Peak requested", format_size(stats.peak_requested_bytes), "the least possible"
+        note = "without the failed allocations" if stats.num_oom else "the least possible"
+        yield "Peak requested", format_size(stats.peak_requested_bytes), note
         yield "Peak active", format_size(stats.peak_active_bytes), "with rounding and pending frees"
         yield "Peak reserved", format_size(stats.peak_reserved_bytes), "physical memory held"
         share = self.waste_bytes / max(stats.peak_requested_bytes, 1)
@@ -100,8 +102,9 @@ class ReplayReport:
             return "It fits."
         failed = _count(self.result.stats.num_oom, "allocation")
         return (
-            f"It does not fit: {failed} failed, the first at line {failure.line}.\n"
-            f"{failure.details}"
+            f"It does not fit: {failed} failed. "
+            f"The trace needs at least {format_size(self.trace.peak_live_bytes())}.\n\n"
+            f"The first failure, at line {failure.line}:\n{failure.details}"
         )
 
 

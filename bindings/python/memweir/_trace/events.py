@@ -1,5 +1,6 @@
 """From rows to events that are known to be consistent."""
 
+import itertools
 import os
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -28,6 +29,11 @@ class Trace:
     num_allocations: int
     num_streams: int
     num_steps: int
+
+    def peak_live_bytes(self) -> int:
+        """The largest sum of live sizes: no allocator can serve the trace with less."""
+        changes = (-event.size if event.is_free else event.size for event in self.events)
+        return max(itertools.accumulate(changes))
 
 
 def read_trace(path: str | os.PathLike[str]) -> Trace:
