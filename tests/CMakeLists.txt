@@ -11,8 +11,8 @@ if(Catch2_VERSION_MAJOR GREATER_EQUAL 3)
 else()
   add_library(memweir_catch_main STATIC support/catch_main.cc)
   target_link_libraries(memweir_catch_main PUBLIC Catch2::Catch2)
-  # The runner is not under test, and optimising it takes longer than all the tests run.
-  target_compile_options(memweir_catch_main PRIVATE -O0 -g0 -fno-sanitize=undefined)
+  # The runner is not under test, and optimising or instrumenting it takes longer than the tests.
+  target_compile_options(memweir_catch_main PRIVATE -O0 -g0 -fno-sanitize=all)
   target_link_libraries(memweir_catch INTERFACE memweir_catch_main)
 endif()
 

@@ -156,7 +156,8 @@ TEST_CASE("Host buffers keep their bytes while idle pages move around them") {
   for (size_t i = 0; i < buffers.size(); ++i) buffers[i].Fill(static_cast<unsigned char>(i));
   for (size_t i = 0; i < buffers.size(); i += 2) buffers[i].Free();
 
-  const Buffer large = device.Allocate(20 * kMiB);
+  // Larger than any hole, and than the budget's headroom.
+  const Buffer large = device.Allocate(12 * kMiB);
   large.Fill(0xFF);
   for (size_t i = 1; i < buffers.size(); i += 2) {
     CHECK(buffers[i].IsFilledWith(static_cast<unsigned char>(i)));

@@ -44,11 +44,11 @@ TEST_CASE("Holes that cannot be joined are fragmentation") {
 
 TEST_CASE("Without pages, large holes under a full budget are fragmentation too") {
   const Device device = Device::Private("sim-blocks", {"budget=2000MiB"});
-  std::vector<Buffer> buffers = device.AllocateMany(500, 4 * kMiB);
+  std::vector<Buffer> buffers = device.AllocateMany(480, 4 * kMiB);
   for (size_t i = 0; i < buffers.size(); i += 2) buffers[i].Free();
   const Error error = device.TryAllocate(800 * kMiB);
   CheckOutOfMemory(error, MW_OomCause_FRAGMENTATION);
-  CHECK(error.figures().cached_bytes + error.figures().headroom_bytes == 1000 * kMiB);
+  CHECK(error.figures().cached_bytes + error.figures().headroom_bytes == 1040 * kMiB);
 }
 
 TEST_CASE("Frees whose work has not finished are in flight") {

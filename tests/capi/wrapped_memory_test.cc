@@ -192,7 +192,7 @@ TEST_CASE("A refused adoption never runs the release callback") {
                   .release = CountCall, .user_context = &releases);
   };
   CheckError(adopt(0, 100), MW_Error_Code_INVALID_ARGUMENT, "address");
-  CheckError(adopt(UINT64_MAX - 10, 100), MW_Error_Code_INVALID_ARGUMENT, "address");
+  CheckError(adopt(UINT64_MAX - 10, 100), MW_Error_Code_INVALID_ARGUMENT, "overflow");
   CHECK(releases == 0);
   CHECK(device.State() == before);
 }
