@@ -42,6 +42,7 @@ void Device_MemoryStats(MW_Device_MemoryStats_Args& args) {
   const MemoryInfo device = pool->SampleDevice();
   const Counters& counters = pool->state().counters;
   const Bytes limit = std::min(device.budget, device.total != 0 ? device.total : kNoLimit);
+  const Bytes largest_free = pool->LargestFreeRange([](const Stream&) { return true; });
 #define MW_REPORT(field, value, is_set)        \
   if (MW_HAS_FIELD(args, field##_is_set)) {    \
     args.field = (is_set) ? Signed(value) : 0; \
@@ -55,7 +56,7 @@ void Device_MemoryStats(MW_Device_MemoryStats_Args& args) {
   MW_REPORT(bytes_reserved, 0, false)
   MW_REPORT(peak_bytes_reserved, 0, false)
   MW_REPORT(bytes_reservable_limit, 0, false)
-  MW_REPORT(largest_free_block_bytes, pool->LargestFreeRange(), true)
+  MW_REPORT(largest_free_block_bytes, largest_free, true)
   MW_REPORT(pool_bytes, counters.reserved.current, true)
   MW_REPORT(peak_pool_bytes, counters.reserved.peak, true)
   MW_REPORT(peak_allocated_bytes, 0, false)

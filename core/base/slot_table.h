@@ -15,7 +15,7 @@ namespace memweir {
 // Names a device, stream, account or hook: a serial number above a slot's index. Zero names none.
 // Serials are unique in the process, so a key of one kind or device is stale for every other.
 using Key = uint64_t;
-inline constexpr unsigned kKeyIndexBits = 16;
+inline constexpr unsigned kKeyIndexBits = 14;
 inline constexpr unsigned kKeyBits = 54;
 inline constexpr Key kKeyIndexMask = (Key{1} << kKeyIndexBits) - 1;
 

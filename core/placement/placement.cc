@@ -16,7 +16,17 @@ void Placement::AddRecords(size_t records) {
                 "the device has reached its limit of 2^26 buffers and gaps between them");
   }
   ranges_.resize(end);
-  for (size_t id = end; id-- > first;) ReturnRecord(static_cast<RangeId>(id));
+  for (size_t id = end; id-- > first;) ReturnRecord(ranges_.data(), static_cast<RangeId>(id));
+}
+
+RangeId Placement::SplitFree(RangeId id, Bytes lower_size) noexcept {
+  Range* const records = ranges_.data();
+  const ListId list = records[id].list;
+  const uint64_t point = records[id].vacancy.point;
+  Unlist(records, *lists_[list], records[id]);
+  const RangeId upper = Split(records, id, lower_size);
+  for (const RangeId part : {id, upper}) Enlist(records, *lists_[list], part, list, point);
+  return upper;
 }
 
 ListId Placement::NewList() {
@@ -73,13 +83,12 @@ std::string Placement::FirstBrokenInvariant() const {
   }
 
   std::vector<ListId> listed(ranges_.size(), kTaken);
-  for (ListId list = 1; list < lists_.size(); ++list) {
+  for (ListId list = 1; list < static_cast<ListId>(lists_.size()); ++list) {
     if (lists_[list]) ForEach(list, 0, [&](RangeId id) { listed[id] = list; });
   }
   for (RangeId id = 1; id < ranges_.size(); ++id) {
     const Range& range = ranges_[id];
-    if (listed[id] != (spare[id] ? kTaken : ListId{range.list}))
-      return "a range is not in its list";
+    if (listed[id] != (spare[id] ? kTaken : range.list)) return "a range is not in its list";
     if (spare[id]) continue;
     if (range.list != kTaken && range.size == 0) return "a free range is empty";
     if (range.list != kTaken && range.vacancy.previous == 0 &&

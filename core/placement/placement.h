@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/placement/range.h"
@@ -36,7 +37,7 @@ class Placement {
 
   // A taken range with no neighbours. One record.
   RangeId AddSpan(Address address, Bytes size, uint8_t arena) noexcept {
-    const RangeId id = TakeRecord();
+    const RangeId id = TakeRecord(ranges_.data());
     Range& range = ranges_[id];
     range.address = address;
     range.size = size;
@@ -47,7 +48,7 @@ class Placement {
   }
 
   // The range is taken and has no neighbours.
-  void RemoveSpan(RangeId id) noexcept { ReturnRecord(id); }
+  void RemoveSpan(RangeId id) noexcept { ReturnRecord(ranges_.data(), id); }
 
   // Nearly the best fit, or 0. It may overlook a range that only just fits.
   [[nodiscard]] RangeId Find(ListId list, Bytes size, Bytes alignment) const noexcept {
@@ -74,17 +75,18 @@ class Placement {
 
   // Takes part of a free range. What is left below keeps the id. Two records.
   RangeId Carve(RangeId id, Address address, Bytes size) noexcept {
-    Range& range = ranges_[id];
-    const ListId list = range.list;
-    const uint64_t point = range.vacancy.point;
-    Unlist(range);
-    if (address != range.address) [[unlikely]] {
-      const RangeId upper = Split(id, address - range.address);
-      Enlist(id, list, point);
-      id = upper;
+    if (address != ranges_[id].address) [[unlikely]] {
+      id = SplitFree(id, address - ranges_[id].address);
     }
-    if (ranges_[id].size != size) Enlist(Split(id, size), list, point);
-    ranges_[id].list = kTaken;
+    Range* const records = ranges_.data();
+    Range& range = records[id];
+    const ListId list = std::exchange(range.list, kTaken);
+    SizeBins& bins = *lists_[list];
+    Unlist(records, bins, range);
+    if (range.size != size) {
+      const RangeId rest = Split(records, id, size);
+      Enlist(records, bins, rest, list, range.vacancy.point);
+    }
     return id;
   }
 
@@ -99,20 +101,22 @@ class Placement {
 
   // Frees a taken range. Returns the range that it has merged into.
   RangeId PutBack(RangeId id, ListId list, uint64_t point = 0) noexcept {
-    const RangeId below = ranges_[id].below;
-    const RangeId above = ranges_[id].above;
-    if (ranges_[above].list == list) {
-      point = std::max(point, ranges_[above].vacancy.point);
-      Unlist(ranges_[above]);
-      Join(id, above);
+    Range* const records = ranges_.data();
+    SizeBins& bins = *lists_[list];
+    const RangeId below = records[id].below;
+    const RangeId above = records[id].above;
+    if (records[above].list == list) {
+      point = std::max(point, records[above].vacancy.point);
+      Unlist(records, bins, records[above]);
+      Join(records, id, above);
     }
-    if (ranges_[below].list == list) {
-      point = std::max(point, ranges_[below].vacancy.point);
-      Unlist(ranges_[below]);
-      Join(below, id);
+    if (records[below].list == list) {
+      point = std::max(point, records[below].vacancy.point);
+      Unlist(records, bins, records[below]);
+      Join(records, below, id);
       id = below;
     }
-    Enlist(id, list, point);
+    Enlist(records, bins, id, list, point);
     return id;
   }
 
@@ -142,59 +146,60 @@ class Placement {
 
   void AddRecords(size_t records);
 
-  RangeId TakeRecord() noexcept {
-    const RangeId id = spare_;
-    spare_ = ranges_[id].above;
+  RangeId SplitFree(RangeId id, Bytes lower_size) noexcept;
+
+  // These take the records' address, which the compiler would otherwise reload after each store.
+  RangeId TakeRecord(const Range* records) noexcept {
     --spare_count_;
-    return id;
+    return std::exchange(spare_, records[spare_].above);
   }
 
-  void ReturnRecord(RangeId id) noexcept {
-    ranges_[id].above = spare_;
-    spare_ = id;
+  void ReturnRecord(Range* records, RangeId id) noexcept {
     ++spare_count_;
+    records[id].above = std::exchange(spare_, id);
   }
 
   // Returns the upper part.
-  RangeId Split(RangeId id, Bytes lower_size) noexcept {
-    const RangeId upper_id = TakeRecord();
-    Range& lower = ranges_[id];
-    Range& upper = ranges_[upper_id];
+  RangeId Split(Range* records, RangeId id, Bytes lower_size) noexcept {
+    const RangeId upper_id = TakeRecord(records);
+    Range& lower = records[id];
+    Range& upper = records[upper_id];
+    const RangeId beyond = std::exchange(lower.above, upper_id);
     upper.address = lower.address + lower_size;
-    upper.size = lower.size - lower_size;
+    upper.size = std::exchange(lower.size, lower_size) - lower_size;
     upper.arena = lower.arena;
     upper.below = id;
-    upper.above = lower.above;
-    ranges_[lower.above].below = upper_id;
-    lower.above = upper_id;
-    lower.size = lower_size;
+    upper.above = beyond;
+    records[beyond].below = upper_id;
     return upper_id;
   }
 
-  void Join(RangeId lower_id, RangeId upper_id) noexcept {
-    Range& lower = ranges_[lower_id];
-    const Range& upper = ranges_[upper_id];
-    lower.size += upper.size;
-    lower.above = upper.above;
-    ranges_[upper.above].below = lower_id;
-    ReturnRecord(upper_id);
+  void Join(Range* records, RangeId lower_id, RangeId upper_id) noexcept {
+    const RangeId beyond = records[upper_id].above;
+    records[lower_id].size += records[upper_id].size;
+    records[lower_id].above = beyond;
+    records[beyond].below = lower_id;
+    ReturnRecord(records, upper_id);
   }
 
-  void Enlist(RangeId id, ListId list, uint64_t point) noexcept {
-    Range& range = ranges_[id];
-    const RangeId next = lists_[list]->Push(SizeBins::BinOf(range.size), id);
-    range.list = list & 0xFFFFFFU;
-    range.vacancy = {.previous = 0, .next = next, .point = point};
-    ranges_[next].vacancy.previous = id;
+  static void Enlist(Range* records, SizeBins& bins, RangeId id, ListId list,
+                     uint64_t point) noexcept {
+    Range& range = records[id];
+    const unsigned bin = SizeBins::BinOf(range.size);
+    const RangeId next = bins.Push(bin, id);
+    range.list = list;
+    range.vacancy = {.previous = 0, .next = next, .point = point, .bin = bin};
+    records[next].vacancy.previous = id;
   }
 
-  void Unlist(const Range& range) noexcept {
-    const Vacancy links = range.vacancy;
-    ranges_[links.next].vacancy.previous = links.previous;
-    if (links.previous != 0) {
-      ranges_[links.previous].vacancy.next = links.next;
+  static void Unlist(Range* records, SizeBins& bins, const Range& range) noexcept {
+    const RangeId previous = range.vacancy.previous;
+    const RangeId next = range.vacancy.next;
+    records[next].vacancy.previous = previous;
+    if (previous != 0) {
+      records[previous].vacancy.next = next;
     } else {
-      lists_[range.list]->Pop(SizeBins::BinOf(range.size), links.next);
+      bins.Pop(range.vacancy.bin, next);
     }
   }
 

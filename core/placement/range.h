@@ -16,7 +16,7 @@ constexpr Bytes RoundRequest(Bytes size) { return AlignUp(size, kQuantum); }
 using RangeId = uint32_t;  // 0 is none.
 inline constexpr unsigned kRangeIdBits = 26;
 
-using ListId = uint32_t;
+using ListId = uint16_t;             // Enough for three lists in each of 2^14 streams.
 inline constexpr ListId kTaken = 0;  // The "list" of a range that is not free.
 
 // The pool's words in a taken range's record, so that a buffer costs one record and one lookup.
@@ -33,6 +33,7 @@ struct Vacancy {
   RangeId previous;
   RangeId next;
   uint64_t point;  // Merging keeps the larger.
+  uint32_t bin;
 };
 
 // Records are held outside the memory that they describe, which the CPU may be unable to touch.
@@ -43,8 +44,8 @@ struct Range {
   Bytes size = 0;
   RangeId below = 0;  // The neighbours by address, within one span.
   RangeId above = 0;
-  ListId list : 24 = kTaken;
-  uint32_t arena : 8 = 0;           // Inherited from its span.
+  ListId list = kTaken;
+  uint8_t arena = 0;                // Inherited from its span.
   uint32_t generation = kNoBuffer;  // Set by the pool while the range is a live buffer.
   union {
     Vacancy vacancy{};

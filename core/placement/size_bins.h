@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <utility>
 
 #include "core/placement/range.h"
 
@@ -19,7 +20,8 @@ class SizeBins {
 
   static unsigned BinOf(Bytes size) {
     const uint64_t quanta = size >> kQuantumBits;
-    const auto shift = static_cast<unsigned>(std::bit_width(quanta | kColumns)) - kColumnBits - 1;
+    const auto top_bit = static_cast<unsigned>(63 ^ __builtin_clzll(quanta | kColumns));
+    const unsigned shift = top_bit - kColumnBits;
     return (shift << kColumnBits) + static_cast<unsigned>(quanta >> shift);
   }
 
@@ -27,19 +29,17 @@ class SizeBins {
 
   // Returns the former head.
   RangeId Push(unsigned bin, RangeId id) {
-    const RangeId former = heads_[bin];
-    heads_[bin] = id;
     columns_[bin / kColumns] |= 1U << (bin % kColumns);
     rows_ |= uint64_t{1} << (bin / kColumns);
-    return former;
+    return std::exchange(heads_[bin], id);
   }
 
   // `next` is what followed the head, or 0.
   void Pop(unsigned bin, RangeId next) {
     heads_[bin] = next;
-    uint32_t& columns = columns_[bin / kColumns];
-    columns &= ~(static_cast<uint32_t>(next == 0) << (bin % kColumns));
-    rows_ &= ~(static_cast<uint64_t>(columns == 0) << (bin / kColumns));
+    const uint32_t columns = columns_[bin / kColumns] ^= static_cast<uint32_t>(next == 0)
+                                                         << (bin % kColumns);
+    rows_ ^= static_cast<uint64_t>(columns == 0) << (bin / kColumns);
   }
 
   // The first bin in use at or above `bin`, or kEnd.

@@ -8,8 +8,8 @@
 namespace memweir {
 namespace {
 
-constexpr Bytes kBlocksInPool = 16;
-constexpr Bytes kSmallestBlock = 16 * kMiB;
+constexpr Bytes kBlocksInPool = 12;
+constexpr Bytes kSmallestBlock = 32 * kMiB;
 constexpr Bytes kLargestBlock = 256 * kMiB;
 constexpr Bytes kSmallArenaBlock = 2 * kMiB;
 // A cached block of its own serves a request that leaves at most this fraction of it unused.
@@ -40,7 +40,7 @@ BlockBacking::Shape BlockBacking::ShapeFor(const Want& want) const {
   const Bytes granularity = state_.traits.granularity;
   const Bytes least = AlignUp(want.size, granularity);
   if (ArenaFor(want.size) == kSmall) {
-    const Bytes size = std::clamp(small_bytes_ / 4, kSmallArenaBlock, kSmallestBlock);
+    const Bytes size = std::clamp(small_bytes_ / 4, kSmallArenaBlock, kSmallestBlock / 2);
     return {kSmall, want.refused ? least : AlignUp(size, granularity)};
   }
   const Bytes limit = std::min(want.device.budget, want.device.total);
@@ -103,19 +103,15 @@ Bytes BlockBacking::ReleaseEmpty(Bytes wanted) {
   }
   std::ranges::stable_sort(empty, {}, [&](RangeId id) { return placement[id].size; });
 
-  // The smallest block that is enough; while there is none, the largest.
+  // Largest first, which takes the fewest calls.
   std::map<Address, Physical> leaving;
   Bytes total = 0;
-  while (total < wanted && !empty.empty()) {
-    auto choice = std::ranges::lower_bound(empty, wanted - total, {},
-                                           [&](RangeId id) { return placement[id].size; });
-    if (choice == empty.end()) --choice;
-    const Range& range = placement[*choice];
+  for (; total < wanted && !empty.empty(); empty.pop_back()) {
+    const Range& range = placement[empty.back()];
     total += range.size;
     if (range.arena == kSmall) small_bytes_ -= range.size;
     leaving.insert(blocks_.extract(range.address));
-    placement.RemoveSpan(placement.TakeWhole(*choice));
-    empty.erase(choice);
+    placement.RemoveSpan(placement.TakeWhole(empty.back()));
   }
   if (total == 0) return 0;
 

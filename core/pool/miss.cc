@@ -213,7 +213,8 @@ Error Miss::Diagnose() {
       .in_flight = counters.pending + streams_cache,
       .cached = counters.cached() - streams_cache,
       .wrapped = counters.wrapped,
-      .largest_free = pool_.LargestFreeRange(),
+      .largest_free =
+          pool_.LargestFreeRange([&](const Stream& stream) { return &stream == stream_; }),
       .headroom = std::min(free, device.budget_room),
       .budget = device.budget,
       .budget_is_the_limit = device.budget_is_the_limit(),

@@ -50,7 +50,7 @@ std::unique_ptr<Backing> Pool::ChooseBacking() {
   return std::make_unique<BlockBacking>(state_);
 }
 
-Grant Pool::AllocateSlowly(const Request& request) {
+Grant Pool::AllocateSlowly(Request request) {
   if ((request.alignment & (request.alignment - 1)) != 0) {
     throw Error(Code::kInvalidArgument,
                 "the alignment " + std::to_string(request.alignment) + " is not a power of two");
@@ -207,7 +207,7 @@ Bytes Pool::Trim(Bytes keep, bool idle_only) {
   if (idle_only) {
     // With a little over, or each round would give back the ends of pages that the next one needs.
     const Bytes needed = std::exchange(counters.recently_needed, counters.pooled());
-    keep = std::max(keep, needed + (needed / 8));
+    keep = std::max(keep, needed + (SaturatingSub(needed, counters.pooled()) / 8));
   }
   return backing_->Trim(keep);
 }
@@ -227,7 +227,7 @@ MemoryInfo Pool::SampleDevice(Bytes about_to_acquire) {
   return info;
 }
 
-Bytes Pool::LargestFreeRange() const {
+Bytes Pool::LargestFreeRange(const std::function<bool(const Stream&)>& counts) const {
   Bytes largest = 0;
   const auto consider = [&](const Lists& lists) {
     for (const ListId list : lists)
@@ -235,7 +235,7 @@ Bytes Pool::LargestFreeRange() const {
   };
   consider(state_.idle);
   state_.streams.ForEach([&](const Stream& stream) {
-    if (stream.has_cache()) consider(stream.cache);
+    if (stream.has_cache() && counts(stream)) consider(stream.cache);
   });
   return largest;
 }

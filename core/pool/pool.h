@@ -65,7 +65,7 @@ class Pool : Immovable {
   Pool(os::Mutex& mutex, std::unique_ptr<Provider> provider, PoolConfig config);
 
   // The key is 0 only for a cached_only request that missed.
-  Grant Allocate(const Request& request) {
+  [[gnu::always_inline]] Grant Allocate(const Request& request) {
     const Bytes alignment = std::max(request.alignment, kQuantum);
     const bool ordinary = request.size - 1 < kLargestSize && alignment <= kLargestSize &&
                           (request.alignment & (request.alignment - 1)) == 0;
@@ -125,7 +125,8 @@ class Pool : Immovable {
 
   // Drops the lock, so read the counters after it.
   MemoryInfo SampleDevice(Bytes about_to_acquire = 0);
-  [[nodiscard]] Bytes LargestFreeRange() const;
+  // In idle memory, and in the caches of the streams that `counts` accepts.
+  [[nodiscard]] Bytes LargestFreeRange(const std::function<bool(const Stream&)>& counts) const;
 
   // Nothing of the user's is left in it, and no call is under way.
   [[nodiscard]] bool unused() const;
@@ -147,7 +148,8 @@ class Pool : Immovable {
   friend class Miss;
 
   std::unique_ptr<Backing> ChooseBacking();
-  Grant AllocateSlowly(const Request& request);
+  // By value, so that the warm path need not lay the request out in memory.
+  Grant AllocateSlowly(Request request);
   Account* AccountOrNull(Key key) { return key != 0 ? &buffers_.accounts().Get(key) : nullptr; }
   // The accounts' limits, then the room that others' reservations leave. With an excess and no
   // refuser, it is the latter that refuses.

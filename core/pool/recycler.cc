@@ -38,7 +38,7 @@ void Recycler::FreeInFlight(RangeId id, Stream* stream, const FreeOrder& order) 
   if (stream != nullptr && order.point != 0) {
     point = std::max(order.point, order.after_all_work ? point : stream->inherited);
   }
-  const uint32_t arena = state_.placement[id].arena;
+  const uint8_t arena = state_.placement[id].arena;
   const bool busy = stream != nullptr && !stream->Reached(point);
   Stream* home = busy && state_.traits.stream_ordered && arena <= kStitched ? stream : nullptr;
 

@@ -67,7 +67,7 @@ class Recycler {
     buffers_.Deactivate(id);
     const Lists& lists = home != nullptr ? home->cache : state_.idle;
     if (home != nullptr) home->NoteCached(point);
-    const uint32_t arena = state_.placement[id].arena;
+    const uint8_t arena = state_.placement[id].arena;
     if (arena < kListedArenas) [[likely]] {
       state_.placement.PutBack(id, lists[arena], point);
     } else {

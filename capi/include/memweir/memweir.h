@@ -262,7 +262,7 @@ typedef struct MW_Device_Trim_Args {
   MW_Extension_Base* extension_start;
   MW_Device* device;
   uint64_t keep_bytes; /* optional. Stop once reserved less wrapped is at or below this. */
-  bool idle_only;      /* optional. Keep as much as was active at once since the last such trim. */
+  bool idle_only; /* optional. Keep about as much as was active at once since the last such trim. */
   uint64_t released_bytes; /* out */
 } MW_Device_Trim_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Device_Trim_Args, released_bytes);

@@ -12,8 +12,8 @@ namespace {
 // Mapping costs by the page, and a partly used page cannot be stitched: so pages grow with the pool
 // and the request, up to a limit.
 constexpr Bytes kSmallestPage = 2 * kMiB;
-constexpr Bytes kLargestPage = 40 * kMiB;
-constexpr Bytes kPagesInPool = 64;
+constexpr Bytes kLargestPage = 56 * kMiB;
+constexpr Bytes kPagesInPool = 32;
 constexpr Bytes kPagesInRequest = 8;
 
 // Growth is preferred while the pool stays within this fraction of the most it has needed.
@@ -198,7 +198,7 @@ Status PagedBacking::Grow(const Part& growth, const Want& want) {
     lost = ReleasePages(provider, pages);
     return step;
   });
-  const uint32_t arena = placement[id].arena;
+  const uint8_t arena = placement[id].arena;
   placement.PutBack(id, status.ok() ? state_.idle[arena] : holes_[arena]);
   state_.counters.AddUnreleasable(lost);
   if (!status.ok()) return status;
@@ -243,7 +243,7 @@ Bytes PagedBacking::ReleaseIdle(Bytes wanted) {
 Bytes PagedBacking::ReleaseRun(RangeId run) noexcept {
   Placement& placement = state_.placement;
   const Extent extent{placement[run].address, placement[run].size};
-  const uint32_t arena = placement[run].arena;
+  const uint8_t arena = placement[run].arena;
   if (!stitcher_->UnmapAliases(extent)) {
     placement.PutBack(run, state_.idle[arena]);
     return 0;
