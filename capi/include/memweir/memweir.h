@@ -202,6 +202,7 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_List_Args, user_context);
  *   budget           A size or "none": the limit on reserved less wrapped bytes.
  *   capacity         Simulated devices only: a size, 128 GiB by default.
  *   granularity      Simulated devices only: a power of two, 2 MiB by default.
+ *   outside          Simulated devices only: a size that a pretend other process uses.
  *   mode             "auto" (pages, and blocks if addresses are short), "pages" or "blocks".
  *   huge_pages       Host only: "true" (the default) or "false".
  *   park_timeout_ms  How long a request may wait for memory in flight, 2000 by default.
