@@ -61,11 +61,11 @@ class Vma final : public Contender {
       VmaAllocation& allocation = allocations_[event.slot];
       if (event.is_free) {
         vmaFreeMemory(allocator_, allocation);
+      } else if (event.size == 0) {
+        allocation = nullptr;  // Vulkan has no empty allocation.
       } else {
-        // Vulkan has no empty allocation.
-        const VkMemoryRequirements needs{.size = std::max(event.size, uint64_t{1}),
-                                         .alignment = kAlignment,
-                                         .memoryTypeBits = 1};
+        const VkMemoryRequirements needs{
+            .size = event.size, .alignment = kAlignment, .memoryTypeBits = 1};
         Check(vmaAllocateMemory(allocator_, &needs, &defaults, &allocation, nullptr));
       }
     }
