@@ -172,7 +172,8 @@ TEST_CASE("Reserved room in a parent is kept from the account's siblings") {
 
 TEST_CASE("A reservation that there is no room for fails as out of memory, and leaves nothing") {
   ON_SIMULATED_DEVICES();
-  const Device device = Device::Private(name, {GENERATE("budget=64MiB", "capacity=64MiB")});
+  const Device device =
+      Device::Private(name, {GENERATE(as<std::string>{}, "budget=64MiB", "capacity=64MiB")});
   const Buffer live = device.Allocate(32 * kMiB);
   const Error error =
       MW_TRY(Account_Create, .device = device, .name = "batch", .reserve_bytes = 40 * kMiB);

@@ -181,7 +181,7 @@ TEST_CASE("Every function refuses a struct that is too short, and changes nothin
 }
 
 TEST_CASE("Every function stays inside a struct of exactly its size") {
-  const size_t guard_size = GENERATE(size_t{0}, kGuardSize);
+  const size_t guard_size = GENERATE(size_t{0}, size_t{kGuardSize});
   for (const Function& function : AllFunctions()) {
     CAPTURE(function.name, guard_size);
     Scene scene;

@@ -10,7 +10,8 @@ namespace {
 // These are [plain] because a sanitizer's own allocator can be left locked by a fork.
 
 TEST_CASE("A child's writes and trims do not reach its parent's buffers", "[plain]") {
-  const Device device = Device::Private("host", {GENERATE("mode=pages", "mode=blocks")});
+  const Device device =
+      Device::Private("host", {GENERATE(as<std::string>{}, "mode=pages", "mode=blocks")});
   Buffer buffer = device.Allocate(8 * kMiB);
   buffer.Fill(1);
   CHECK(HoldsInChild([&] {

@@ -90,7 +90,8 @@ TEST_CASE("Another process is blamed if it holds over a tenth, and the request w
 }
 
 TEST_CASE("The host refuses more than its physical memory, instead of overcommitting") {
-  const Device device = Device::Private("host", {GENERATE("mode=pages", "mode=blocks")});
+  const Device device =
+      Device::Private("host", {GENERATE(as<std::string>{}, "mode=pages", "mode=blocks")});
   const uint64_t total = device.Stats().device_total_bytes;
   CheckOutOfMemory(device.TryAllocate(total + 1), MW_OomCause_EXHAUSTION);
   CHECK(device.Stats().peak_reserved_bytes == 0);

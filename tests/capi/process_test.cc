@@ -49,7 +49,8 @@ TEST_CASE("Resident memory bears the statistics out when holes are reused", "[pl
 TEST_CASE("A closed device's memory goes back with its last buffer", "[plain]") {
   const uint64_t resident_at_start = ResidentBytes();
   Buffer buffer =
-      Device::Private("host", {GENERATE("mode=pages", "mode=blocks")}).Allocate(64 * kMiB);
+      Device::Private("host", {GENERATE(as<std::string>{}, "mode=pages", "mode=blocks")})
+          .Allocate(64 * kMiB);
   buffer.Fill(1);
   CHECK(ResidentBytes() >= resident_at_start + 64 * kMiB - kSlack);
   buffer.Free();

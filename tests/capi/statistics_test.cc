@@ -148,8 +148,8 @@ TEST_CASE("PJRT's statistics call our reserved bytes the pool, and leave the res
 }
 
 TEST_CASE("PJRT's limit is the device's total when the budget is no less") {
-  const Device device =
-      Device::Private("sim", {"capacity=1GiB", GENERATE("budget=none", "budget=2GiB")});
+  const Device device = Device::Private(
+      "sim", {"capacity=1GiB", GENERATE(as<std::string>{}, "budget=none", "budget=2GiB")});
   CHECK(PjrtStats(device).bytes_limit == int64_t{kGiB});
 }
 

@@ -138,7 +138,8 @@ TEST_CASE("A free at a named point retires there, before or after the work submi
 
 TEST_CASE("A free waits for both streams, whichever finishes first") {
   ON_EVERY_DEVICE();
-  const std::string way = GENERATE("freed there", "recorded", "recorded by address", "all work");
+  const std::string way =
+      GENERATE(as<std::string>{}, "freed there", "recorded", "recorded by address", "all work");
   const bool own_first = GENERATE(true, false);
   CAPTURE(way, own_first);
   const Device device = RoomForOne(name);

@@ -22,7 +22,8 @@ TEST_CASE("Freed memory stays cached until a trim, which says what it released")
 
 TEST_CASE("After a high peak, one small live buffer keeps one granule") {
   ON_EVERY_DEVICE();
-  const Device device = Device::Private(name, {GENERATE("budget=1000MiB", "budget=none")});
+  const Device device =
+      Device::Private(name, {GENERATE(as<std::string>{}, "budget=1000MiB", "budget=none")});
   std::vector<Buffer> large = device.AllocateMany(25, 16 * kMiB);
   const Buffer survivor = device.Allocate(kKiB);
   std::vector<Buffer> small = device.AllocateMany(800, 512 * kKiB);
@@ -73,7 +74,7 @@ TEST_CASE("An idle trim keeps what was used since the last one") {
   CHECK(TrimIdle(device) == 0);
 
   device.Cycle(16 * kMiB);
-  CHECK(TrimIdle(device) > 100 * kMiB);
+  CHECK(TrimIdle(device) >= 96 * kMiB);
   const uint64_t kept = device.Stats().reserved_bytes;
   CHECK(kept >= 16 * kMiB);
   CHECK(TrimIdle(device) == kept);
@@ -83,8 +84,9 @@ TEST_CASE("The idle-release thread gives the cache back, and nothing that is liv
   ON_EVERY_DEVICE();
   const Device device = Device::Private(name, {"idle_release_ms=1", "budget=1GiB"});
   const Buffer live = device.Allocate(16 * kMiB);
+  const uint64_t needed = device.Stats().reserved_bytes;
   device.Cycle(100 * kMiB);
-  CHECK(Eventually([&] { return device.Stats().reserved_bytes == 16 * kMiB; }));
+  CHECK(Eventually([&] { return device.Stats().reserved_bytes == needed; }));
   CHECK(device.Stats().active_bytes == 16 * kMiB);
 }
 

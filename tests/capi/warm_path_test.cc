@@ -17,7 +17,8 @@ TEST_CASE("The heap counter sees the library's allocations", "[plain]") {
 
 TEST_CASE("A warm allocate and free touch neither the heap nor the driver", "[plain]") {
   ON_EVERY_DEVICE();
-  const std::string way = GENERATE("plain", "by address", "busy stream", "two streams", "account");
+  const std::string way =
+      GENERATE(as<std::string>{}, "plain", "by address", "busy stream", "two streams", "account");
   CAPTURE(way);
   const Device device = Device::Private(name);
   const Stream stream = device.CreateStream();
