@@ -32,7 +32,8 @@ struct CallersMemory final : Foreign {
 }  // namespace
 
 void Device_Allocate(MW_Device_Allocate_Args& args) {
-  const Access pool(Unwrap(args.device), Access::kDevice);
+  Access pool(Unwrap(args.device), Access::kDevice);
+  pool.RunNoCallbacks(args.cached_only);
   const Grant grant =
       pool->Allocate({.size = args.size,
                       .alignment = args.alignment,

@@ -6,6 +6,7 @@ add_library(memweir_core STATIC
   accounting/ledger.cc
   accounting/logging_provider.cc
   accounting/out_of_memory.cc
+  backends/host/host_footprint.cc
   backends/host/host_provider.cc
   backends/sim/sim_provider.cc
   base/bytes.cc

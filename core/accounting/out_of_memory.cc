@@ -8,7 +8,7 @@ namespace {
 
 OomCause CauseOf(const OutOfMemory& state) {
   const Bytes obtainable = state.cached + state.headroom;
-  if (!state.account.empty()) return OomCause::kBudget;
+  if (!state.account.empty() || state.over_budget) return OomCause::kBudget;
   if (obtainable >= state.rounded) return OomCause::kFragmentation;
   if (obtainable + state.in_flight >= state.rounded) return OomCause::kInFlight;
   if (state.budget_is_the_limit) return OomCause::kBudget;
@@ -35,6 +35,17 @@ Verdict AccountVerdict(const OutOfMemory& state) {
           "Free buffers of " + account + ", or raise its limit."};
 }
 
+Verdict BudgetVerdict(const OutOfMemory& state) {
+  const Bytes needed = SaturatingAdd(state.live - state.wrapped + state.in_flight, state.rounded);
+  const std::string budget = "the device's budget of " + FormatBytes(state.budget);
+  if (needed <= state.budget) {
+    return {budget + " has no room for another granule of " + FormatBytes(state.granularity),
+            "Raise the budget to a multiple of " + FormatBytes(state.granularity) + "."};
+  }
+  const std::string lacking = FormatBytes(needed - state.budget);
+  return {budget + " is " + lacking + " short", "Free " + lacking + ", or raise the budget."};
+}
+
 Verdict VerdictOf(const OutOfMemory& state) {
   if (!state.account.empty()) return AccountVerdict(state);
   const Bytes obtainable = state.cached + state.headroom;
@@ -50,8 +61,7 @@ Verdict VerdictOf(const OutOfMemory& state) {
                   "finish in time",
               "Let the streams catch up before allocating, or raise park_timeout_ms."};
     case OomCause::kBudget:
-      return {"the device's budget of " + FormatBytes(state.budget) + " is " + lacking + " short",
-              "Free " + lacking + ", or raise the budget."};
+      return BudgetVerdict(state);
     case OomCause::kOtherProcess:
       return {FormatBytes(state.outside) + " of the device is used outside this pool",
               "Have other processes or allocators give back " + lacking + ", or free that much."};

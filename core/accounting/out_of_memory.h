@@ -27,9 +27,11 @@ struct OutOfMemory {
   Bytes cached = 0;
   Bytes wrapped = 0;
   Bytes largest_free = 0;
-  Bytes headroom = 0;
+  Bytes headroom = 0;  // In whole granules.
+  Bytes granularity = 0;
   Bytes budget = kNoLimit;
   bool budget_is_the_limit = false;
+  bool over_budget = false;  // It was lowered, and the cache above it may not be used.
   Bytes device_total = 0;
   Bytes device_free = 0;
   Bytes outside = 0;

@@ -21,8 +21,9 @@ inline constexpr Key kKeyIndexMask = (Key{1} << kKeyIndexBits) - 1;
 
 inline Key NewKey(size_t index = 0) {
   static std::atomic<uint64_t> made{0};
-  constexpr uint64_t kSerials = (uint64_t{1} << (kKeyBits - kKeyIndexBits)) - 1;
-  return (((made.fetch_add(1, std::memory_order_relaxed) % kSerials) + 1) << kKeyIndexBits) | index;
+  // Serials are odd, so that a key is not 0 even when cut to 32 bits.
+  const uint64_t serial = made.fetch_add(2, std::memory_order_relaxed) | 1U;
+  return ((serial << kKeyIndexBits) & ((Key{1} << kKeyBits) - 1)) | index;
 }
 
 // Objects with a `key` member, found by it in constant time. The owner does the locking.

@@ -58,12 +58,16 @@ class Access : Immovable {
   }
 
   ~Access() {
-    if (slot_.references != 0 && slot_.pool->state().farewells.empty()) [[likely]] {
+    if (slot_.references != 0 && (slot_.pool->state().farewells.empty() || no_callbacks_))
+        [[likely]] {
       slot_.mutex.unlock();
     } else {
       UnlockAndFinish(slot_);
     }
   }
+
+  // Leaves release callbacks that other calls have made due to those calls.
+  void RunNoCallbacks(bool none) { no_callbacks_ = none; }
 
   Pool* operator->() const { return slot_.pool; }
   Pool& operator*() const { return *slot_.pool; }
@@ -85,6 +89,7 @@ class Access : Immovable {
 
   DeviceSlot& slot_;
   Handle handle_;
+  bool no_callbacks_ = false;
 };
 
 }  // namespace memweir

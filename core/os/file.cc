@@ -1,6 +1,7 @@
 #include "core/os/file.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -14,6 +15,16 @@
 
 namespace memweir::os {
 namespace {
+
+// open, read and close are cancellation points, and a cancellation cannot unwind through the C ABI.
+class Uncancellable : Immovable {
+ public:
+  Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &former_); }
+  ~Uncancellable() { pthread_setcancelstate(former_, &former_); }
+
+ private:
+  int former_ = 0;
+};
 
 Error CannotMap(const std::string& path, Code code, const std::string& why) {
   return {code, "cannot map " + Quote(path) + ": " + why};
@@ -30,6 +41,7 @@ Error CannotMap(const std::string& path, int error_number) {
 }  // namespace
 
 std::string ReadSmallFile(const std::string& path) {
+  const Uncancellable uncancellable;
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (file < 0) return {};
   const AtScopeEnd closer([&] { close(file); });
@@ -45,6 +57,7 @@ std::string ReadSmallFile(const std::string& path) {
 
 MappedFile::MappedFile(const std::string& path, Bytes offset, std::optional<Bytes> size,
                        bool copy_on_write) {
+  const Uncancellable uncancellable;
   // Without O_NONBLOCK, opening a named pipe would hang.
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
   if (file < 0) throw CannotMap(path, errno);

@@ -1,6 +1,10 @@
 #include "core/os/virtual_memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
 
 #ifndef MREMAP_DONTUNMAP
 #define MREMAP_DONTUNMAP 4  // Linux 5.7; older kernels refuse it.
@@ -53,6 +57,22 @@ bool MovePages(Address from, Address to, Bytes size) noexcept {
   void* repaired = MapInaccessible(to, size, MAP_FIXED_NOREPLACE);
   if (repaired != MAP_FAILED && repaired != AsPointer(to)) munmap(repaired, size);
   return false;
+}
+
+Bytes ResidentBytes(Address address, Bytes size) noexcept {
+  const auto page = static_cast<Bytes>(sysconf(_SC_PAGESIZE));
+  std::array<unsigned char, 4096> flags{};
+  Bytes resident = 0;
+  for (Bytes done = 0; done < size; done += flags.size() * page) {
+    const Bytes pages = std::min<Bytes>(flags.size(), (size - done) / page);
+    if (mincore(AsPointer(address + done), pages * page, flags.data()) != 0) continue;
+    for (Bytes index = 0; index < pages; ++index) resident += (flags[index] & 1U) * page;
+  }
+  return resident;
+}
+
+Bytes TotalMemory() noexcept {
+  return static_cast<Bytes>(sysconf(_SC_PHYS_PAGES)) * static_cast<Bytes>(sysconf(_SC_PAGESIZE));
 }
 
 }  // namespace memweir::os

@@ -23,4 +23,7 @@ bool Decommit(Address address, Bytes size) noexcept;
 // stay mapped and empty. After a refusal, `to` is still reserved.
 bool MovePages(Address from, Address to, Bytes size) noexcept;
 
+Bytes ResidentBytes(Address address, Bytes size) noexcept;
+Bytes TotalMemory() noexcept;
+
 }  // namespace memweir::os

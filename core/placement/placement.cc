@@ -29,6 +29,14 @@ RangeId Placement::SplitFree(RangeId id, Bytes lower_size) noexcept {
   return upper;
 }
 
+RangeId Placement::MergeUp(RangeId id, ListId list) noexcept {
+  const RangeId above = ranges_[id].above;
+  const uint64_t point = std::max(ranges_[id].vacancy.point, ranges_[above].vacancy.point);
+  Join(ranges_.data(), TakeWhole(id), TakeWhole(above));
+  Enlist(ranges_.data(), *lists_[list], id, list, point);
+  return id;
+}
+
 ListId Placement::NewList() {
   auto bins = std::make_unique<SizeBins>();
   if (dropped_lists_.empty()) {
@@ -98,7 +106,10 @@ std::string Placement::FirstBrokenInvariant() const {
     if (range.above == 0) continue;
     const Range& above = ranges_[range.above];
     if (above.below != id || above.address != range.end()) return "neighbours do not touch";
-    if (range.list != kTaken && range.list == above.list) return "free neighbours did not merge";
+    if (range.list != kTaken && range.list == above.list && range.vacancy.point == 0 &&
+        above.vacancy.point == 0) {
+      return "idle neighbours did not merge";
+    }
   }
   return {};
 }

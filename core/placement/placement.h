@@ -99,18 +99,22 @@ class Placement {
     return Carve(id, ranges_[id].address, ranges_[id].size);
   }
 
-  // Frees a taken range. Returns the range that it has merged into.
+  // Frees a taken range. Returns the range that it has merged into. A larger neighbour with an
+  // earlier point stays apart, or a little churn would keep all of it from ever retiring.
   RangeId PutBack(RangeId id, ListId list, uint64_t point = 0) noexcept {
     Range* const records = ranges_.data();
     SizeBins& bins = *lists_[list];
     const RangeId below = records[id].below;
     const RangeId above = records[id].above;
-    if (records[above].list == list) {
+    const auto merges = [&](const Range& other) {
+      return other.list == list && (other.vacancy.point >= point || other.size <= records[id].size);
+    };
+    if (merges(records[above])) {
       point = std::max(point, records[above].vacancy.point);
       Unlist(records, bins, records[above]);
       Join(records, id, above);
     }
-    if (records[below].list == list) {
+    if (merges(records[below])) {
       point = std::max(point, records[below].vacancy.point);
       Unlist(records, bins, records[below]);
       Join(records, below, id);
@@ -119,6 +123,9 @@ class Placement {
     Enlist(records, bins, id, list, point);
     return id;
   }
+
+  // Merges a free range with the free one above it, whatever their lists and points.
+  RangeId MergeUp(RangeId id, ListId list) noexcept;
 
   // Visits free ranges from the bin of `least` upwards. The visitor may move the range that it is
   // given to another list, and nothing else in this one.

@@ -27,12 +27,18 @@ RangeId BlockBacking::TakeCached(const Want& want) {
   if (const RangeId id = cache.Take(arena)) return id;
 
   const Bytes granularity = state_.traits.granularity;
-  if (const RangeId whole = arena == kLarge ? cache.FindBest(kWholeBlock) : 0) {
+  const bool cannot_grow = want.refused || want.headroom < AlignUp(want.size, granularity);
+  if (const RangeId whole = arena == kLarge || cannot_grow ? cache.FindBest(kWholeBlock) : 0) {
     const Range& block = state_.placement[whole];
     const bool snug = block.size <= want.size + (want.size / kWholeBlockSlackDivisor) + granularity;
-    if (snug && block.address % want.alignment == 0) return state_.placement.TakeWhole(whole);
+    if (snug && arena == kLarge && block.address % want.alignment == 0) {
+      return state_.placement.TakeWhole(whole);
+    }
+    // As a last resort, one that cannot be given back now is divided after all.
+    const bool releasable =
+        block.list == state_.idle[kWholeBlock] && block.below == 0 && block.above == 0;
+    if (cannot_grow && !releasable) return cache.Take(kWholeBlock);
   }
-  const bool cannot_grow = want.refused || want.headroom < AlignUp(want.size, granularity);
   return cannot_grow ? cache.Take(arena == kSmall ? kLarge : kSmall) : 0;
 }
 
@@ -40,8 +46,7 @@ BlockBacking::Shape BlockBacking::ShapeFor(const Want& want) const {
   const Bytes granularity = state_.traits.granularity;
   const Bytes least = AlignUp(want.size, granularity);
   if (ArenaFor(want.size) == kSmall) {
-    const Bytes size = std::clamp(small_bytes_ / 4, kSmallArenaBlock, kSmallestBlock / 2);
-    return {kSmall, want.refused ? least : AlignUp(size, granularity)};
+    return {kSmall, want.refused ? least : AlignUp(kSmallArenaBlock, granularity)};
   }
   const Bytes limit = std::min(want.device.budget, want.device.total);
   const Bytes size =
@@ -82,7 +87,7 @@ Status BlockBacking::AddBlock(Shape shape, Bytes alignment) {
   placement.PutBack(id, state_.idle[shape.arena]);
   blocks_.insert(std::move(entry));
   state_.counters.reserved.Add(shape.size);
-  if (shape.arena == kSmall) small_bytes_ += shape.size;
+
   most_held_ = std::max(most_held_, state_.counters.held());
   return status;
 }
@@ -109,7 +114,7 @@ Bytes BlockBacking::ReleaseEmpty(Bytes wanted) {
   for (; total < wanted && !empty.empty(); empty.pop_back()) {
     const Range& range = placement[empty.back()];
     total += range.size;
-    if (range.arena == kSmall) small_bytes_ -= range.size;
+
     leaving.insert(blocks_.extract(range.address));
     placement.RemoveSpan(placement.TakeWhole(empty.back()));
   }

@@ -31,7 +31,7 @@ class BlockBacking final : public Backing {
 
   PoolState& state_;
   std::map<Address, Physical> blocks_;
-  Bytes small_bytes_ = 0;
+
   Bytes most_held_ = 0;  // Since the last trim.
 };
 

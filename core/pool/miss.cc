@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/accounting/out_of_memory.h"
+#include "core/pool/usable_cache.h"
 
 namespace memweir {
 namespace {
@@ -13,7 +14,15 @@ constexpr int kMostSteps = 100'000;
 constexpr int kMostContests = 256;
 // A stream's source cannot be interrupted, so a parked request asks in turns of this length.
 constexpr std::chrono::milliseconds kParkingTurn{1};
+constexpr std::chrono::seconds kLongestDriverWait{10};
 constexpr size_t kHoldersInError = 5;
+
+// A time limit runs from a request's first wait.
+os::Clock::time_point StartOrGet(std::optional<os::Clock::time_point>& deadline,
+                                 os::Clock::duration limit) {
+  if (!deadline) deadline = os::Clock::now() + limit;
+  return *deadline;
+}
 
 }  // namespace
 
@@ -64,7 +73,7 @@ bool Miss::TryServe() {
   Account* account = pool_.AccountOrNull(request_.account);
   admission_ = pool_.Admit(account, want_.size, goal_ == Goal::kRoom);
   if (admission_.excess != 0) return false;
-  if (goal_ == Goal::kRoom) return true;
+  if (goal_ == Goal::kRoom) return MissingRoom() == 0;
   if (want_.size > kLargestSize || want_.alignment > kLargestSize) return false;
 
   const HolderId holder = pool_.buffers_.holders().Intern(account, request_.tag);
@@ -72,6 +81,13 @@ bool Miss::TryServe() {
   const RangeId id = pool_.backing_->TakeCached(want_);
   if (id != 0) grant_ = pool_.buffers_.Begin(id, request_.size, stream_, holder);
   return id != 0;
+}
+
+// Reserved room must lie in the headroom: in the cache, others could cut it to pieces.
+Bytes Miss::MissingRoom() const {
+  if (admission_.unreserved == 0) return 0;
+  const Bytes needed = pool_.buffers_.accounts().unspent() + admission_.unreserved;
+  return SaturatingSub(needed, want_.device.headroom());
 }
 
 bool Miss::Search() {
@@ -103,6 +119,9 @@ void Miss::Refresh() {
 
 bool Miss::Supply() {
   refusal_ = {};
+  if (goal_ == Goal::kRoom) {
+    return pool_.backing_->Trim(SaturatingSub(state_.counters.held(), MissingRoom())) != 0;
+  }
   if (want_.size > state_.counters.cached() + want_.device.headroom()) return false;
   if (want_.size > kLargestSize || want_.alignment > kLargestSize) {
     refusal_ = Status::OutOfMemory("the device has no addresses of that size and alignment");
@@ -124,11 +143,6 @@ bool Miss::Supply() {
   return !std::exchange(want_.refused, true);
 }
 
-bool Miss::MayWait() {
-  if (!deadline_) deadline_ = os::Clock::now() + pool_.config_.park_timeout;
-  return os::Clock::now() < *deadline_;
-}
-
 // Memory that another thread is mapping or giving back is in neither the cache nor the headroom.
 bool Miss::WaitForDriverCalls() {
   const auto running = [&] { return state_.driver_calls_running > DriverCallsOnThisThread(); };
@@ -136,8 +150,9 @@ bool Miss::WaitForDriverCalls() {
     return false;
   }
   const uint64_t calls_before = state_.driver_calls_done;
-  while (running() && state_.driver_calls_done == calls_before && MayWait()) {
-    state_.WaitForChange(deadline_.value_or(os::Clock::time_point()));
+  const os::Clock::time_point deadline = StartOrGet(driver_deadline_, kLongestDriverWait);
+  while (running() && state_.driver_calls_done == calls_before && os::Clock::now() < deadline) {
+    state_.WaitForChange(deadline);
   }
   return true;
 }
@@ -154,16 +169,17 @@ bool Miss::WaitForInFlight() {
     return false;
   }
   if (stream_ != nullptr && state_.traits.stream_ordered && ++steps_ < kMostSteps &&
-      pool_.recycler_.WaitOnDevice(*stream_)) {
+      (UsableCache(state_, want_).MergeOwn() || pool_.recycler_.WaitOnDevice(*stream_))) {
     return true;
   }
   return Park();
 }
 
 bool Miss::Park() {
-  if (!MayWait()) return false;
+  const os::Clock::time_point deadline = StartOrGet(park_deadline_, pool_.config_.park_timeout);
+  if (os::Clock::now() >= deadline) return false;
   if (!std::exchange(parked_, true)) ++state_.counters.num_parks;
-  const os::Clock::time_point deadline = deadline_.value_or(os::Clock::time_point());
+
   const os::Clock::time_point turn_end = std::min(deadline, os::Clock::now() + kParkingTurn);
 
   bool any_source = false;
@@ -201,7 +217,10 @@ bool Miss::AskHandlers(const Error& error) {
 Error Miss::Diagnose() {
   const Counters& counters = state_.counters;
   const MemoryInfo& device = want_.device;
-  const Bytes streams_cache = pool_.recycler_.CachedByStreams(stream_);
+  // Without pages to stitch, its own stream's cache would have had to retire and be given back.
+  const Stream* usable = pool_.mode() == PoolMode::kPages ? stream_ : nullptr;
+  const Bytes streams_cache = pool_.recycler_.CachedByStreams(usable);
+  const Bytes granularity = state_.traits.granularity;
   const Bytes total = std::max(device.total, counters.held());
   const Bytes free = std::min(device.grantable, total - counters.held());
   OutOfMemory state{
@@ -214,8 +233,9 @@ Error Miss::Diagnose() {
       .cached = counters.cached() - streams_cache,
       .wrapped = counters.wrapped,
       .largest_free =
-          pool_.LargestFreeRange([&](const Stream& stream) { return &stream == stream_; }),
-      .headroom = std::min(free, device.budget_room),
+          pool_.LargestFreeRange([&](const Stream& stream) { return &stream == usable; }),
+      .headroom = AlignDown(std::min(free, device.budget_room), granularity),
+      .granularity = granularity,
       .budget = device.budget,
       .budget_is_the_limit = device.budget_is_the_limit(),
       .device_total = total,
@@ -226,7 +246,11 @@ Error Miss::Diagnose() {
   };
   const Accounts& accounts = pool_.buffers_.accounts();
   const Account* refuser = admission_.refuser;
-  const bool kept_out = admission_.excess != 0 || want_.headroom < device.headroom();
+  const bool kept_out =
+      admission_.excess != 0 ||
+      (want_.headroom < device.headroom() &&
+       (state.cached + want_.headroom < want_.size || state.headroom >= want_.size));
+  state.over_budget = pool_.over_budget_ && admission_.excess != 0;
   if (refuser == nullptr && kept_out && state.cached + state.headroom >= want_.size) {
     refuser = accounts.LargestReservation();
     state.set_aside = accounts.unspent();

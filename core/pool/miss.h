@@ -24,13 +24,14 @@ class Miss : Immovable {
 
  private:
   bool TryServe();
+  [[nodiscard]] Bytes MissingRoom() const;
   bool Search();
   void Refresh();
   bool Supply();
   bool WaitForDriverCalls();
   bool WaitForInFlight();
   bool Park();
-  bool MayWait();
+
   bool AskHandlers(const Error& error);
   [[nodiscard]] Error Diagnose();
 
@@ -47,7 +48,8 @@ class Miss : Immovable {
   int steps_ = 0;
   int contests_ = 0;
   bool parked_ = false;
-  std::optional<os::Clock::time_point> deadline_;
+  std::optional<os::Clock::time_point> park_deadline_;
+  std::optional<os::Clock::time_point> driver_deadline_;
   uint32_t retries_ = 0;
 };
 

@@ -59,6 +59,7 @@ Grant Pool::AllocateSlowly(Request request) {
     throw Error(Code::kInvalidArgument, "the size " + std::to_string(request.size) +
                                             " overflows 64 bits when it is rounded up");
   }
+  if (over_budget_ && !request.cached_only) ShrinkToBudget();
   if (request.size != 0) return Miss(*this, request, Miss::Goal::kBuffer).Run();
 
   Stream* stream = request.stream != 0 ? &state_.streams.Open(request.stream) : nullptr;
@@ -70,7 +71,7 @@ Grant Pool::AllocateSlowly(Request request) {
 Admission Pool::Admit(const Account* account, Bytes size, bool reserving) {
   Admission admission = Accounts::Admit(account, size);
   const Bytes unspent = buffers_.accounts().unspent();
-  if (admission.unreserved != 0 && (unspent != 0 || reserving)) {
+  if (admission.unreserved != 0 && (unspent != 0 || reserving || over_budget_)) {
     const Bytes needed = SaturatingAdd(state_.counters.pooled() + unspent, admission.unreserved);
     admission.excess = SaturatingSub(needed, ceiling_);
   }
@@ -196,9 +197,18 @@ void Pool::SetAccountLimit(Key key, Bytes limit) {
 
 void Pool::SetBudget(Bytes budget) {
   budget_.SetLimit(budget);
-  if (state_.counters.held() > budget) Trim(budget, false);
+  recycler_.PollSources();
+  ShrinkToBudget();
   SampleDevice();
   state_.changed.NotifyAll();
+}
+
+void Pool::ShrinkToBudget() noexcept {
+  try {
+    backing_->Trim(budget());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call tries again.
+  }
+  over_budget_ = state_.counters.held() > budget();
 }
 
 Bytes Pool::Trim(Bytes keep, bool idle_only) {

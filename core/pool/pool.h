@@ -69,7 +69,7 @@ class Pool : Immovable {
     const Bytes alignment = std::max(request.alignment, kQuantum);
     const bool ordinary = request.size - 1 < kLargestSize && alignment <= kLargestSize &&
                           (request.alignment & (request.alignment - 1)) == 0;
-    if (!ordinary) [[unlikely]] {
+    if (!ordinary || over_budget_) [[unlikely]] {
       return AllocateSlowly(request);
     }
     const Bytes size = RoundRequest(request.size);
@@ -96,7 +96,12 @@ class Pool : Immovable {
                           holder);
   }
 
-  void Free(RangeId buffer, const FreeOrder& order) { recycler_.Free(buffer, order); }
+  void Free(RangeId buffer, const FreeOrder& order) {
+    recycler_.Free(buffer, order);
+    if (over_budget_) [[unlikely]] {
+      ShrinkToBudget();
+    }
+  }
   void RecordUse(RangeId buffer, Key stream);
   BufferInfo Describe(RangeId buffer);
   // `owner` is taken on success only, and destroyed when the memory leaves.
@@ -148,11 +153,12 @@ class Pool : Immovable {
   friend class Miss;
 
   std::unique_ptr<Backing> ChooseBacking();
+  void ShrinkToBudget() noexcept;
   // By value, so that the warm path need not lay the request out in memory.
   Grant AllocateSlowly(Request request);
   Account* AccountOrNull(Key key) { return key != 0 ? &buffers_.accounts().Get(key) : nullptr; }
-  // The accounts' limits, then the room that others' reservations leave. With an excess and no
-  // refuser, it is the latter that refuses.
+  // The accounts' limits, then the room that others' reservations or a lowered budget leave. With
+  // an excess and no refuser, it is the latter that refuses.
   Admission Admit(const Account* account, Bytes size, bool reserving = false);
 
   PoolConfig config_;
@@ -162,7 +168,8 @@ class Pool : Immovable {
   BudgetProvider budget_;
   PoolState state_;
   Buffers buffers_;
-  Bytes ceiling_ = 0;  // The most that the pool could hold, when that was last sampled.
+  bool over_budget_ = false;  // Since it was lowered below what is held.
+  Bytes ceiling_ = 0;         // The most that the pool could hold, when that was last sampled.
   std::unique_ptr<Backing> backing_;
   Recycler recycler_;
   FailureTracker failures_;

@@ -152,13 +152,18 @@ bool Recycler::AskSource(Stream& stream, std::chrono::nanoseconds timeout) noexc
   uint64_t point = std::min(stream.submitted, stream.oldest_cached);
   if (!stream.waits.empty()) point = std::min(point, stream.waits.front().point);
   point = std::max(point, stream.advanced + 1);
+  // A source that calls back in would otherwise be asked again without end.
+  static thread_local bool in_source = false;
   uint64_t reached = 0;
-  ++stream.pins;
-  {
-    const Unlocked unlocked(state_);
-    reached = stream.source->Wait(point, timeout);
+  if (!std::exchange(in_source, true)) {
+    ++stream.pins;
+    {
+      const Unlocked unlocked(state_);
+      reached = stream.source->Wait(point, timeout);
+    }
+    --stream.pins;
+    in_source = false;
   }
-  --stream.pins;
   const bool further = reached >= point;
   Advance(stream, std::min(reached, stream.submitted));
   return further;

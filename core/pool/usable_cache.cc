@@ -40,7 +40,8 @@ RangeId UsableCache::JoinNeighbours(Arena arena) {
   Bytes best_size = kNoLimit;
   placement_.ForEach(own, 0, [&](RangeId id) {
     const RangeId below = placement_[id].below;
-    if (Has(below) && Has(placement_[below].below)) return;  // Its run starts at an earlier one.
+    // Each run is measured once, from its first range of this list.
+    if (Has(below) && (placement_[below].list == own || Has(placement_[below].below))) return;
     const Address start = ReachBelow(id);
     const Address end = ReachAbove(id);
     if (AlignUp(start, want_.alignment) + want_.size > end || end - start >= best_size) return;
@@ -48,13 +49,25 @@ RangeId UsableCache::JoinNeighbours(Arena arena) {
     best_size = end - start;
   });
   if (best == 0) return 0;
-  if (Has(placement_[best].below)) {
-    best = placement_.PutBack(placement_.TakeWhole(placement_[best].below), own);
-  }
-  while (!placement_[best].Holds(want_.size, want_.alignment)) {
-    best = placement_.PutBack(placement_.TakeWhole(placement_[best].above), own);
-  }
+  if (Has(placement_[best].below)) best = placement_.MergeUp(placement_[best].below, own);
+  while (!placement_[best].Holds(want_.size, want_.alignment)) placement_.MergeUp(best, own);
   return best;
+}
+
+bool UsableCache::MergeOwn() {
+  if (want_.own == nullptr) return false;
+  bool merged = false;
+  for (const ListId own : *want_.own) {
+    std::vector<RangeId> starts;
+    placement_.ForEach(own, 0, [&](RangeId id) {
+      if (placement_[placement_[id].below].list != own) starts.push_back(id);
+    });
+    for (const RangeId id : starts) {
+      for (; placement_[placement_[id].above].list == own; merged = true)
+        placement_.MergeUp(id, own);
+    }
+  }
+  return merged;
 }
 
 }  // namespace memweir

@@ -14,6 +14,10 @@ class UsableCache {
   RangeId Take(Arena arena);
   [[nodiscard]] RangeId FindBest(Arena arena) const;
 
+  // Merges all neighbours in the stream's cache, which may make whole pages. True if there were
+  // any.
+  bool MergeOwn();
+
   // How far usable memory reaches, without a gap, down from a range's start or up from its end.
   [[nodiscard]] Address ReachBelow(RangeId id) const;
   [[nodiscard]] Address ReachAbove(RangeId id) const;

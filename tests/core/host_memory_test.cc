@@ -83,13 +83,27 @@ TEST_CASE("Memory that is not touched yet still counts against the container") {
   const Machine machine;
   machine.LimitWithVersion2(100 * kMiB, 20 * kMiB, 0);
   HostProvider host(true, machine.reader());
-  Bytes granted = 0;
-  for (Physical page{.size = 2 * kMiB}; granted < kGiB && host.Acquire(page).ok();
+  HostProvider other(true, machine.reader());
+  std::vector<Physical> pages;
+  for (Physical page{.size = 2 * kMiB};
+       pages.size() < 100 && (pages.size() % 2 == 0 ? host : other).Acquire(page).ok();
        page.ticket = {}) {
-    granted += page.size;
+    pages.push_back(page);
   }
-  // The 80 MiB that are free, and the 4 MiB that are resident and might be ours.
-  CHECK(granted == 84 * kMiB);
+  // Two pools share the 80 MiB that are free, and none of the process's resident memory is theirs.
+  CHECK(pages.size() == 40);
+  for (size_t i = 0; i < pages.size(); ++i)
+    CHECK((i % 2 == 0 ? host : other).Release(pages[i]).ok());
+}
+
+TEST_CASE("The last limit holds while the system's files cannot be read") {
+  const Machine machine;
+  machine.LimitWithVersion2(100 * kMiB, 20 * kMiB, 0);
+  HostProvider host(true, machine.reader());
+  machine.Write("/proc/meminfo", "");
+  Physical page{.size = 200 * kMiB};
+  CHECK(host.Acquire(page).kind == Status::Kind::kOutOfMemory);
+  CHECK(host.Sample(0).total == 100 * kMiB);
 }
 
 }  // namespace

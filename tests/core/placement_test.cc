@@ -67,6 +67,17 @@ TEST_CASE("Placement never overlaps, finds what fits, and merges back") {
   CHECK(placement.TotalBytes(list) == kSpan);
 }
 
+TEST_CASE("A small late free does not hold back a large early one") {
+  Placement placement;
+  const ListId list = placement.NewList();
+  placement.Reserve(4);
+  placement.PutBack(placement.AddSpan(4096, 8192, 0), list, 1);
+  const RangeId small = placement.CarveAligned(placement.Find(list, 256, kQuantum), 256, kQuantum);
+  CHECK(placement[placement.PutBack(small, list, 2)].size == 256);
+  CHECK(placement[placement.MergeUp(small, list)].size == 8192);
+  CHECK(placement[small].vacancy.point == 2);
+}
+
 TEST_CASE("Free ranges merge only within a list, and keep the later point") {
   Placement placement;
   const ListId ours = placement.NewList();

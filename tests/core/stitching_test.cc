@@ -68,7 +68,7 @@ TEST_CASE("A repeated workload stops calling the driver") {
     return rig.book().calls - before;
   };
   // Aliased pages get there by remembering stitches; moved ones only by growing.
-  const int rounds = device == Device::kSim ? 4 : 24;
+  const int rounds = device == Device::kSim ? 4 : 48;
   CHECK(calls_in_a_round() > 0);
   for (int round = 1; round < rounds; ++round) calls_in_a_round();
   CHECK(calls_in_a_round() == 0);

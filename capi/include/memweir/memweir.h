@@ -143,7 +143,7 @@ typedef struct MW_Error_OutOfMemory_Args {
   uint64_t cached_bytes;
   uint64_t wrapped_bytes;
   uint64_t largest_free_bytes; /* The largest single piece of the cache. */
-  uint64_t headroom_bytes;     /* What the device and its budget would still allow. */
+  uint64_t headroom_bytes;     /* The whole granules that the device and its budget still allow. */
   uint64_t budget_bytes;       /* The device's budget, or MW_NO_LIMIT. */
   uint64_t device_total_bytes;
   uint64_t device_free_bytes;
@@ -248,7 +248,7 @@ typedef struct MW_Device_Info_Args {
 MW_DEFINE_STRUCT_SIZE(MW_Device_Info_Args, budget_bytes);
 
 /* Cache above the new budget is given back. Live buffers are never taken away: while they exceed
- * the budget, the pool does not grow. */
+ * the budget, requests are refused and each free gives back what it can. */
 typedef struct MW_Device_SetBudget_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -364,8 +364,9 @@ typedef struct MW_Device_Adopt_Args {
   uint64_t address; /* The caller keeps it valid until `release` runs. */
   uint64_t size;
   bool read_only; /* optional */
-  /* optional. Runs once the buffer is freed and its work has finished, on the thread whose call
-   * finds that out. If this call fails, it never runs and the memory is still the caller's. */
+  /* optional. Runs once the buffer is freed and its work has finished, within a call to this
+   * device, on any thread. If this call fails, it never runs and the memory is still the caller's.
+   */
   MW_ReleaseCallback* release;
   void* user_context;
   MW_Account* account; /* optional. Shows in its figures, but not against its limit. */
@@ -448,8 +449,9 @@ typedef struct MW_Account_Create_Args {
   const char* name;     /* Not empty, without '/', and unique under its parent. */
   uint64_t limit_bytes; /* Read only if limit_is_set; by default there is no limit. */
   bool limit_is_set;    /* optional */
-  /* optional. Room set aside now, in the parents and on the device, which nobody else in this pool
-   * can take until the account is closed. If there is none, the call fails as out of memory. */
+  /* optional. Room set aside now, in the parents and on the device, and refused to the rest of this
+   * pool until the account is closed. If there is none, the call fails as out of memory. It is not
+   * memory: other processes can take it, and room that was used and freed may be fragmented. */
   uint64_t reserve_bytes;
   MW_Account* account; /* out. The caller closes it. */
 } MW_Account_Create_Args;

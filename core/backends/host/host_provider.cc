@@ -3,6 +3,7 @@
 #include <mutex>
 #include <new>
 
+#include "core/backends/host/host_footprint.h"
 #include "core/os/virtual_memory.h"
 
 namespace memweir {
@@ -22,69 +23,109 @@ HostProvider::HostProvider(bool huge_pages, os::SystemMemoryReader system)
                         .largest_page = kHugePage,
                         .host_accessible = true}),
       huge_pages_(huge_pages),
-      system_(std::move(system)) {}
+      system_(std::move(system)) {
+  // The last reading stands in whenever the system's files cannot be read, so there must be one.
+  const Bytes total = os::TotalMemory();
+  last_ = Read(HostFootprint::held(), 0)
+              .value_or(Reading{.info = {.free = total, .total = total, .grantable = total}});
+}
 
 MemoryInfo HostProvider::Sample(Bytes about_to_acquire) noexcept {
-  const Bytes outstanding = ledger().Snapshot().outstanding;
+  const Bytes held = HostFootprint::held();
   const os::Clock::time_point now = os::Clock::now();
-  MemoryInfo info;
+  Reading last;
   {
     const std::scoped_lock lock(os::LeafMutex());
-    info = last_.info;
-    info.grantable = SaturatingSub(info.grantable, SaturatingSub(outstanding, last_.outstanding));
-    if (about_to_acquire != 0 && about_to_acquire < info.grantable / 4 && now < last_.expiry) {
-      return info;
-    }
+    last = last_;
   }
-  os::SystemMemory memory;
-  try {
-    memory = system_.Read();
-  } catch (const std::bad_alloc&) {
-    return info;
+  const Bytes grown = SaturatingSub(held, last.held);
+  last.info.grantable = SaturatingSub(last.info.grantable, grown);
+  if (about_to_acquire != 0 && about_to_acquire < SaturatingSub(last.certain, grown) / 2 &&
+      now < last.expiry) {
+    return last.info;
   }
-  if (memory.total == 0) return {.grantable = kLargestSize};  // No /proc: only mmap can refuse.
-
-  // The kernel does not count what is not touched yet, and would kill the process later for it.
-  const Bytes untouched = SaturatingSub(outstanding, memory.resident);
-  info = {.free = memory.available,
-          .total = memory.total,
-          .source = memory.limited_by_cgroup ? MemorySource::kCgroup : MemorySource::kSystem,
-          .grantable = std::min(SaturatingSub(memory.available, untouched),
-                                SaturatingSub(memory.total, outstanding))};
+  const std::optional<Reading> reading = Read(held, about_to_acquire);
+  if (!reading) return last.info;
   const std::scoped_lock lock(os::LeafMutex());
-  last_ = {.info = info, .outstanding = outstanding, .expiry = now + kReadingLife};
-  return info;
+  last_ = *reading;
+  return last_.info;
+}
+
+// The kernel does not count what is not touched yet, and would kill the process later for it.
+std::optional<HostProvider::Reading> HostProvider::Read(Bytes held,
+                                                        Bytes about_to_acquire) const noexcept {
+  try {
+    const os::SystemMemory memory = system_.Read();
+    if (memory.total == 0) return std::nullopt;
+    // Counting what is touched takes time, so it is guessed while the request fits either way.
+    Bytes touched = memory.resident;
+    Bytes certain = SaturatingSub(memory.available, held);
+    const auto room = [&] {
+      return std::min(SaturatingSub(memory.available, SaturatingSub(held, touched)),
+                      SaturatingSub(memory.total, held));
+    };
+    if (about_to_acquire > certain) {
+      touched = HostFootprint::CountResident();
+      certain = room();
+    }
+    const MemorySource source =
+        memory.limited_by_cgroup ? MemorySource::kCgroup : MemorySource::kSystem;
+    return Reading{.info = {.free = memory.available,
+                            .total = memory.total,
+                            .source = source,
+                            .grantable = room()},
+                   .certain = certain,
+                   .held = held,
+                   .expiry = os::Clock::now() + kReadingLife};
+  } catch (const std::bad_alloc&) {
+    return std::nullopt;
+  }
 }
 
 Status HostProvider::Obtain(Physical& memory) noexcept {
   if (memory.size > Sample(memory.size).grantable) {
     return Status::OutOfMemory("the machine or the container has too little memory");
   }
-  if (memory.form == Physical::Form::kPage) return {};
-  const Status status = ReserveAddresses(memory.size, memory.alignment, memory.handle);
-  if (!status.ok() || os::Commit(memory.handle, memory.size, huge_pages_)) return status;
-  os::ReleaseAddresses(memory.handle, memory.size);
-  return Status::OutOfMemory(kCommitRefused);
+  if (memory.form == Physical::Form::kBlock) {
+    const Status status = ReserveAddresses(memory.size, memory.alignment, memory.handle);
+    if (!status.ok()) return status;
+    if (!Commit(memory.handle, memory.size)) {
+      (void)ReleaseAddresses(memory.handle, memory.size);
+      return Status::OutOfMemory(kCommitRefused);
+    }
+  }
+  HostFootprint::Acquired(memory.size);
+  return {};
 }
 
 Status HostProvider::GiveBack(const Physical& memory) noexcept {
-  if (memory.form == Physical::Form::kPage) return {};
-  return ReleaseAddresses(memory.handle, memory.size);
+  const Status status = memory.form == Physical::Form::kBlock
+                            ? ReleaseAddresses(memory.handle, memory.size)
+                            : Status();
+  if (status.ok()) HostFootprint::Released(memory.size);
+  return status;
+}
+
+bool HostProvider::Commit(Address address, Bytes size) const noexcept {
+  HostFootprint::Committed(address, size);
+  return os::Commit(address, size, huge_pages_);
 }
 
 Status HostProvider::ReserveAddresses(Bytes size, Bytes alignment, Address& address) noexcept {
   address = os::ReserveAddresses(size, std::max(alignment, kHugePage));
-  if (address != 0) return {};
+  if (address != 0 && HostFootprint::Reserved(address)) return {};
+  if (address != 0) os::ReleaseAddresses(address, size);
   return Status::OutOfMemory(
       "the system has no addresses of that size and alignment (see ulimit -v)");
 }
 
 Status HostProvider::ReleaseAddresses(Address address, Bytes size) noexcept {
+  HostFootprint::Unreserved(address);
   return os::ReleaseAddresses(address, size) ? Status() : Status::Failed("munmap failed");
 }
 
 Status HostProvider::Map(Address address, std::span<const PageRef> pages) noexcept {
-  if (os::Commit(address, TotalSize(pages), huge_pages_)) return {};
+  if (Commit(address, TotalSize(pages))) return {};
   return Status::OutOfMemory(kCommitRefused);
 }
 
@@ -94,11 +135,10 @@ Status HostProvider::Unmap(Address address, Bytes size) noexcept {
 
 Status HostProvider::Move(Address from, Address to, Bytes size) noexcept {
   // Committed first, so that a page which the kernel will not move is replaced by a fresh one.
-  if (!os::Commit(to, size, huge_pages_)) return Status::OutOfMemory(kCommitRefused);
+  if (!Commit(to, size)) return Status::OutOfMemory(kCommitRefused);
   // One page a call: older kernels refuse a range that spans mappings.
   for (Bytes done = 0; done < size; done += kHugePage) {
-    if (!os::MovePages(from + done, to + done, kHugePage) &&
-        !os::Commit(to + done, kHugePage, huge_pages_)) {
+    if (!os::MovePages(from + done, to + done, kHugePage) && !Commit(to + done, kHugePage)) {
       os::Decommit(to, size);
       return Status::OutOfMemory(kCommitRefused);
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "core/os/mutex.h"
 #include "core/os/system_memory.h"
 #include "core/provider/provider.h"
@@ -27,9 +29,13 @@ class HostProvider final : public TerminalProvider {
   // Reading the system's files takes longer than growing by a page, so a reading is kept a moment.
   struct Reading {
     MemoryInfo info;
-    Bytes outstanding = 0;
+    Bytes certain = 0;  // What would be grantable even if the guesses in `info` are wrong.
+    Bytes held = 0;
     os::Clock::time_point expiry;
   };
+
+  [[nodiscard]] std::optional<Reading> Read(Bytes held, Bytes about_to_acquire) const noexcept;
+  [[nodiscard]] bool Commit(Address address, Bytes size) const noexcept;
 
   bool huge_pages_;
   os::SystemMemoryReader system_;

@@ -22,11 +22,13 @@ constexpr Bytes kSlackDivisor = 64;
 // A workload that keeps needing new stitches gets memory instead, so that driver calls end. This
 // is how many pages it may stitch before that: fewer where they move, since it pays each round.
 uint64_t StitchingAllowance(const ProviderTraits& traits, size_t pages_held) {
-  return (traits.pages == ProviderTraits::Pages::kAliased ? 16 : 2) * (pages_held + 256);
+  return (traits.pages == ProviderTraits::Pages::kAliased ? 16 : 4) * (pages_held + 256);
 }
 
 // Up to this size, or a sixteenth of the pool, the small arena grows instead of borrowing.
 constexpr Bytes kSmallArenaFloor = 32 * kMiB;
+// A smaller request borrows only when it must, since it could pin a large page.
+constexpr Bytes kSmallestBorrower = kMiB / 16;
 
 constexpr Bytes kFewestAddresses = 64 * kMiB;
 constexpr Bytes kMostAddresses = 1024 * kGiB;
@@ -103,7 +105,7 @@ RangeId PagedBacking::TakeCached(const Want& want) {
   }
   const bool cannot_grow = want.refused || want.headroom < state_.traits.granularity;
   const bool grown_enough = small_bytes_ >= std::max(kSmallArenaFloor, state_.counters.held() / 16);
-  return cannot_grow || grown_enough ? cache.Take(kLarge) : 0;
+  return cannot_grow || (grown_enough && want.size >= kSmallestBorrower) ? cache.Take(kLarge) : 0;
 }
 
 Status PagedBacking::Supply(Want& want) {
