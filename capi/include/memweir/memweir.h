@@ -169,6 +169,144 @@ typedef struct MW_Size_Parse_Args {
 } MW_Size_Parse_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Size_Parse_Args, bytes);
 
+/* ------------------------------------------------------------------------ Blocks and regions -- */
+
+/* A block is one allocation of the driver. A buffer is a region of one. */
+
+typedef enum MW_Visibility {
+  MW_Visibility_DEFAULT = 0,        /* The device's own memory, mappable if all of that is. */
+  MW_Visibility_HOST_ONLY = 1,      /* Mappable, and outside the device if there is a choice. */
+  MW_Visibility_DEVICE_ONLY = 2,    /* The device's own memory. Never mappable. */
+  MW_Visibility_HOST_TO_DEVICE = 3, /* Mappable, for the CPU to write. */
+  MW_Visibility_DEVICE_TO_HOST = 4  /* Mappable, for the CPU to read. */
+} MW_Visibility;
+
+/* Any buffer can serve any use. This only picks the visibility where that is DEFAULT. */
+typedef enum MW_Usage {
+  MW_Usage_DEFAULT = 0,
+  MW_Usage_STATIC_STORAGE = 1,
+  MW_Usage_DYNAMIC_STORAGE = 2, /* HOST_TO_DEVICE */
+  MW_Usage_UNIFORM_STORAGE = 3, /* HOST_TO_DEVICE */
+  MW_Usage_TRANSFER_SRC = 4,    /* HOST_ONLY */
+  MW_Usage_TRANSFER_DST = 5,    /* DEVICE_TO_HOST */
+  MW_Usage_TRANSFER_SRC_DST = 6 /* HOST_ONLY */
+} MW_Usage;
+
+/* For mappable memory. Caching is a preference; coherence, where it is asked for, is required. */
+typedef enum MW_Caching {
+  MW_Caching_DEFAULT = 0,
+  MW_Caching_CACHED = 1,
+  MW_Caching_UNCACHED = 2,
+  MW_Caching_CACHED_COHERENT = 3,
+  MW_Caching_UNCACHED_COHERENT = 4
+} MW_Caching;
+
+/* What kind of memory a request wants; all are optional. A device with one kind of memory ignores
+ * what has no meaning for it. Set struct_size as in an argument struct. */
+typedef struct MW_Properties {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Visibility visibility;
+  MW_Usage usage;
+  MW_Caching caching;
+  bool dedicated;      /* A block of its own. Ignored by a pool of pages. */
+  bool own_object;     /* Vulkan: a VkBuffer of its own instead of its block's. */
+  bool device_address; /* Vulkan: a device address. Fails if the device has none. */
+  /* Vulkan: memory for the caller's own buffer or image, to which the caller binds it. Give the
+   * size, alignment and memoryTypeBits of its VkMemoryRequirements. It has no VkBuffer of ours. */
+  uint32_t memory_type_bits;
+  bool optimal_tiling; /* With those: it is such an image, and shares no block with linear ones. */
+  uint64_t dedicated_image;  /* With those: the VkImage that wants a dedicated allocation, */
+  uint64_t dedicated_buffer; /* or the VkBuffer. Either implies `dedicated`. */
+} MW_Properties;
+MW_DEFINE_STRUCT_SIZE(MW_Properties, dedicated_buffer);
+
+/* Where a buffer lies, in the driver's terms. The caller sets struct_size; the rest is out, and
+ * zero where the device has no such thing. The handles are borrowed until the buffer is freed. */
+typedef struct MW_Region {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  uint64_t block; /* A VkDeviceMemory, or a back end's handle. Never map it yourself. */
+  uint64_t block_offset;
+  uint64_t object; /* A VkBuffer, or a back end's region handle. */
+  uint64_t object_offset;
+  uint64_t device_address;
+  uint32_t memory_type; /* Vulkan's index. */
+} MW_Region;
+MW_DEFINE_STRUCT_SIZE(MW_Region, memory_type);
+
+/* A block, as a caller's back end sees it. The library owns the struct. */
+typedef struct MW_BackendBlock {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  uint64_t size;
+  uint64_t alignment;
+  /* allocate_block sets these, and the other callbacks get them back. */
+  uint64_t handle;
+  uint64_t address;   /* optional. Aligned as asked, and to 256. Without it, we invent one. */
+  void* host_pointer; /* optional. A coherent mapping, which makes its buffers mappable. */
+} MW_BackendBlock;
+MW_DEFINE_STRUCT_SIZE(MW_BackendBlock, host_pointer);
+
+/* Puts the pool over any other API, with one kind of memory, which is reused only once its work has
+ * finished. The library copies the struct. Callbacks may run on several threads at once. One that
+ * can fail returns OK, RESOURCE_EXHAUSTED for lack of memory, or any other code for a fault. */
+typedef struct MW_Backend {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  void* user_context;
+  MW_ReleaseCallback* release; /* optional. Runs after the last block is deallocated. */
+  uint64_t total_bytes;        /* optional. The pool holds no more; by default it is unknown. */
+  MW_Error_Code (*allocate_block)(void* user_context, MW_BackendBlock* block);
+  /* Its regions are gone. After a failure the block stays charged, and is not used again. */
+  MW_Error_Code (*deallocate_block)(void* user_context, const MW_BackendBlock* block);
+  /* optional. May raise a block's size and alignment before it is allocated. */
+  void (*conform_block)(void* user_context, uint64_t* size, uint64_t* alignment);
+  /* optional, as a pair. Makes an object for each buffer; its handle must not be 0. A freed
+   * buffer's object may be kept for a later buffer of the same size. */
+  MW_Error_Code (*allocate_region)(void* user_context, const MW_BackendBlock* block,
+                                   uint64_t offset, uint64_t size, uint64_t* handle);
+  void (*deallocate_region)(void* user_context, uint64_t handle);
+  /* optional. May raise a request's size and alignment. It must be idempotent. */
+  void (*conform_region)(void* user_context, uint64_t* size, uint64_t* alignment);
+} MW_Backend;
+MW_DEFINE_STRUCT_SIZE(MW_Backend, conform_region);
+
+/* The Vulkan objects under a device. Pointers are to Vulkan's own types. The caller keeps what it
+ * lends alive until the pool is gone: after MW_Device_Destroy, or the last close and free. */
+typedef struct MW_Vulkan {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  /* optional. A PFN_vkGetInstanceProcAddr, for all calls; by default the system loader's. */
+  void (*get_instance_proc_addr)(void);
+  const void* allocation_callbacks; /* optional. VkAllocationCallbacks, for all that we create. */
+  /* All three, of Vulkan 1.1 or later; or none, and we create our own and ignore the rest. */
+  void* instance;
+  void* physical_device;
+  void* device;
+  /* optional. Needed to read or write memory that is not mappable. We submit to it only in those
+   * calls and in MW_Device_MapFile; nobody else may use the queue meanwhile. */
+  void* queue;
+  uint32_t queue_family;
+  /* What is enabled on the device. */
+  bool timeline_semaphore; /* Without it, streams are timelines that the caller advances. */
+  bool buffer_device_address;
+  bool memory_budget;
+  bool external_memory_host;
+} MW_Vulkan;
+MW_DEFINE_STRUCT_SIZE(MW_Vulkan, external_memory_host);
+
+/* Host memory for the table of a device's buffers, which is the bulk of its bookkeeping. Unlike
+ * other callbacks, these run under the device's lock, and must not call back in or fork. */
+typedef struct MW_HostAllocator {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  void* user_context;                                 /* Valid until the pool is gone. */
+  void* (*allocate)(void* user_context, size_t size); /* Aligned as by malloc, or NULL. */
+  void (*deallocate)(void* user_context, void* memory);
+} MW_HostAllocator;
+MW_DEFINE_STRUCT_SIZE(MW_HostAllocator, deallocate);
+
 /* --------------------------------------------------------------------------------- Devices -- */
 
 typedef struct MW_DeviceEntry {
@@ -184,7 +322,7 @@ MW_DEFINE_STRUCT_SIZE(MW_DeviceEntry, reason);
 /* The entry and its text live until the visitor returns. */
 typedef void MW_DeviceVisitor(void* user_context, const MW_DeviceEntry* entry);
 
-/* Lists the devices that this library knows, without opening any. */
+/* Lists the devices that this library knows, without opening any. It loads their drivers. */
 typedef struct MW_Device_List_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -196,7 +334,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_List_Args, user_context);
 /* Opens a device, and gives the caller one reference to it.
  *
  * A shared device is one pool for the whole process. Each of its settings comes from its first
- * opening, else from MEMWEIR_<DEVICE>_<NAME>, else from MEMWEIR_<NAME>. A later opening that
+ * opening, else from MEMWEIR_<DEVICE>_<NAME> (for vulkan:0, MEMWEIR_VULKAN_0_<NAME> and then
+ * MEMWEIR_VULKAN_<NAME>), else from MEMWEIR_<NAME>. A later opening that
  * contradicts one fails with FAILED_PRECONDITION. A private device ignores the environment.
  *
  *   budget           A size or "none": the limit on reserved less wrapped bytes.
@@ -207,17 +346,25 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_List_Args, user_context);
  *   huge_pages       Host only: "true" (the default) or "false".
  *   park_timeout_ms  How long a request may wait for memory in flight, 2000 by default.
  *   idle_release_ms  Above 0, a thread makes an idle_only trim at this interval.
- *   track_failures   "true" (the default) or "false": whether the failure report is kept. */
+ *   track_failures   "true" (the default) or "false": whether the failure report is kept.
+ *   min_block_size, max_block_size, max_block_count
+ *                    Limits on blocks, which imply mode=blocks. 0, the default, is no limit.
+ *   nearest_multiple Sizes are rounded up to a multiple of this, as well as of 256. */
 typedef struct MW_Device_Open_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
-  const char* name;            /* "host", "sim" or "sim-blocks". */
+  const char* name;            /* "host", "sim", "sim-blocks" or "vulkan:N"; any with a backend. */
   const char* const* settings; /* optional. Each is "name=value". */
   size_t num_settings;
   bool is_private;   /* optional. A pool of the caller's own instead of the shared one. */
   MW_Device* device; /* out. The same handle for every opening of a shared device. */
+                     /* All three are optional, for a private device only, and copied. */
+  const MW_Vulkan*
+      vulkan; /* With the name "vulkan:N"; N is only a label for the caller's device. */
+  const MW_Backend* backend;
+  const MW_HostAllocator* bookkeeping;
 } MW_Device_Open_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Device_Open_Args, device);
+MW_DEFINE_STRUCT_SIZE(MW_Device_Open_Args, bookkeeping);
 
 /* Drops one reference. After the last, the handle has ended, but the device's buffers, streams and
  * accounts stay usable, and its memory goes back when the last of those ends. */
@@ -227,6 +374,19 @@ typedef struct MW_Device_Close_Args {
   MW_Device* device;
 } MW_Device_Close_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Device_Close_Args, device);
+
+/* Ends a private device now, with all its buffers, streams, accounts and hooks, whose handles
+ * become stale. It first waits, for park_timeout_ms at most, for all submitted work. It changes
+ * nothing if that times out (DEADLINE_EXCEEDED), or while a view is exported or another thread is
+ * inside a call that uses the driver or waits (FAILED_PRECONDITION). */
+typedef struct MW_Device_Destroy_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  uint64_t live_buffers; /* out. Those that the caller had not freed. */
+  uint64_t live_bytes;   /* out. As requested. */
+} MW_Device_Destroy_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Destroy_Args, live_bytes);
 
 typedef enum MW_PoolMode {
   MW_PoolMode_PAGES = 1, /* Virtual memory: idle pages are reused under new addresses. */
@@ -244,8 +404,29 @@ typedef struct MW_Device_Info_Args {
   bool host_accessible;        /* A buffer's address is a pointer that the CPU can use. */
   uint64_t granularity_bytes;  /* The least physical memory that the pool obtains at once. */
   uint64_t budget_bytes;       /* Or MW_NO_LIMIT. */
+  uint64_t min_block_size;     /* These four as they were set, or 0. */
+  uint64_t max_block_size;
+  uint64_t max_block_count;
+  uint64_t nearest_multiple;
+  /* Each is NULL if the device has none, and lives as long as the text. */
+  const MW_Vulkan* vulkan; /* Our own objects too, to make pipelines and submit work with. */
+  const MW_Backend* backend;
+  const MW_HostAllocator* bookkeeping;
 } MW_Device_Info_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Device_Info_Args, budget_bytes);
+MW_DEFINE_STRUCT_SIZE(MW_Device_Info_Args, bookkeeping);
+
+/* The size and alignment that a request would get. Conforming them again changes nothing. */
+typedef struct MW_Device_Conform_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  uint64_t size;
+  uint64_t alignment;              /* optional */
+  const MW_Properties* properties; /* optional */
+  uint64_t conformed_size;         /* out. Its share of the active bytes. */
+  uint64_t conformed_alignment;    /* out */
+} MW_Device_Conform_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Conform_Args, conformed_alignment);
 
 /* Cache above the new budget is given back. Live buffers are never taken away: while they exceed
  * the budget, requests are refused and each free gives back what it can. */
@@ -257,7 +438,9 @@ typedef struct MW_Device_SetBudget_Args {
 } MW_Device_SetBudget_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Device_SetBudget_Args, budget_bytes);
 
-/* Gives cached memory back to the driver. It does not wait for unfinished work. */
+/* Collects: destroys the objects of cached regions, merges free space, and gives cached memory back
+ * to the driver. With keep_bytes at MW_NO_LIMIT it does only the first two. It does not wait for
+ * unfinished work, and never touches a live buffer. */
 typedef struct MW_Device_Trim_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -275,7 +458,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_Trim_Args, released_bytes);
 typedef void MW_ReclaimCallback(void* user_context);
 
 /* Fails with RESOURCE_EXHAUSTED for lack of memory: see MW_Error_OutOfMemory. It may block, for the
- * device's park_timeout_ms at most, on memory that is in flight. The bytes are not cleared. */
+ * device's park_timeout_ms at most, on memory that is in flight. The bytes are not cleared.
+ * A size that the device could hold, but not in one block, fails with OUT_OF_RANGE. */
 typedef struct MW_Device_Allocate_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -283,7 +467,7 @@ typedef struct MW_Device_Allocate_Args {
   uint64_t size;      /* Zero gives a buffer with its own handle and address 0. */
   uint64_t alignment; /* optional. A power of two. Every buffer is aligned to at least 256. */
   MW_Buffer* buffer;  /* out. The caller frees it, on any thread. */
-  uint64_t address;   /* out. Valid until the free. */
+  uint64_t address;   /* out. Valid until the free. On Vulkan it only names the buffer. */
   /* optional. The stream whose work may use the buffer at once; other users must order themselves
    * after that stream. NULL gives memory that no work touches, usable by anyone now. */
   MW_Stream* stream;
@@ -294,10 +478,13 @@ typedef struct MW_Device_Allocate_Args {
   /* optional. Never block, call the driver or run a callback: where the cache cannot serve the
    * request at once, succeed with a NULL buffer and count nothing. */
   bool cached_only;
+  const MW_Properties* properties; /* optional */
+  MW_Region* region;               /* optional. Filled in as by MW_Buffer_Info. */
 } MW_Device_Allocate_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Device_Allocate_Args, cached_only);
+MW_DEFINE_STRUCT_SIZE(MW_Device_Allocate_Args, region);
 
-/* Ends a buffer, named by its handle or else by device and address; with neither, does nothing.
+/* Drops a reference to a buffer or a crop, named by its handle or else by device and address; with
+ * neither, does nothing. The buffer ends with its last reference and its last crop.
  * It never waits for work. The bytes are not given to anyone else before the work submitted so far
  * has finished on the buffer's own stream, on `stream`, and on each stream of MW_Buffer_RecordUse.
  * A second free by address cannot be told from a first once the address has been given out again.
@@ -311,8 +498,85 @@ typedef struct MW_Buffer_Free_Args {
   MW_Stream* stream;   /* optional. The freeing stream; by default the buffer's own. */
   uint64_t point;      /* optional. The freeing stream is done with the buffer at this point. */
   bool after_all_work; /* optional. Wait for all work submitted so far on the whole device. */
+  bool reclaim; /* optional. Once it ends, destroy its own object instead of caching that too. */
 } MW_Buffer_Free_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Buffer_Free_Args, after_all_work);
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Free_Args, reclaim);
+
+/* Adds a reference, which takes one more MW_Buffer_Free. A buffer starts with one. */
+typedef struct MW_Buffer_Retain_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Buffer* buffer;
+} MW_Buffer_Retain_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Retain_Args, buffer);
+
+/* Makes a view of part of a buffer, or of a crop. It is used and freed like a buffer, by handle. It
+ * counts in no figure, and keeps its owner alive by a reference that no free of the owner uses up.
+ */
+typedef struct MW_Buffer_Crop_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Buffer* buffer;
+  uint64_t offset; /* From the start of `buffer`. Past its end, the call fails with OUT_OF_RANGE. */
+  uint64_t size;
+  bool exported;   /* optional. Code that knows nothing of us has it: see MW_Device_Destroy. */
+  MW_Buffer* crop; /* out. The caller frees it. */
+} MW_Buffer_Crop_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Crop_Args, crop);
+
+/* Gives the CPU a pointer. Mappings are counted, and any buffers of a block may be mapped at once.
+ * On memory that is not coherent, the first mapping among an owner and its crops invalidates. The
+ * end of a buffer or crop ends its mappings, without a flush. */
+typedef struct MW_Buffer_Map_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Buffer* buffer; /* If it is not mappable, the call fails with FAILED_PRECONDITION. */
+  void* pointer;     /* out. Valid until the matching unmap. NULL for an empty buffer. */
+} MW_Buffer_Map_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Map_Args, pointer);
+
+/* Flushes, and ends one mapping. Without one, it fails with FAILED_PRECONDITION. */
+typedef struct MW_Buffer_Unmap_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Buffer* buffer;
+} MW_Buffer_Unmap_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Unmap_Args, buffer);
+
+/* For a buffer that stays mapped: flushes the CPU's writes, or else invalidates, so that the CPU
+ * sees the device's. Coherent memory needs neither. A crop's range is widened to multiples of 256.
+ */
+typedef struct MW_Buffer_Sync_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Buffer* buffer;
+  bool invalidate;
+} MW_Buffer_Sync_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Sync_Args, invalidate);
+
+/* Copies from host memory into a buffer, and returns when that is done. The caller sees to it that
+ * no work uses those bytes. Memory that is not mappable is staged through a buffer of the pool, of
+ * 4 MiB at most. A device without storage fails with FAILED_PRECONDITION. */
+typedef struct MW_Buffer_Upload_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Buffer* buffer;
+  uint64_t offset;
+  const void* data;
+  uint64_t size;
+} MW_Buffer_Upload_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Upload_Args, size);
+
+/* The reverse of MW_Buffer_Upload. */
+typedef struct MW_Buffer_Download_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Buffer* buffer;
+  uint64_t offset;
+  void* data;
+  uint64_t size;
+} MW_Buffer_Download_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Download_Args, size);
 
 /* Declares that a further stream uses the buffer, so that its free waits for that stream too. */
 typedef struct MW_Buffer_RecordUse_Args {
@@ -331,15 +595,21 @@ typedef struct MW_Buffer_Info_Args {
   MW_Buffer* buffer;
   uint64_t address;      /* out */
   uint64_t size;         /* out. As requested. */
-  uint64_t active_bytes; /* out. As rounded: its share of the device's active bytes. */
+  uint64_t active_bytes; /* out. As rounded: its share of the active bytes. 0 for a crop. */
   bool host_accessible;  /* out. The address is a pointer that the CPU can use. */
   bool read_only;        /* out. Writing to it is a fault. */
   bool wrapped;          /* out. Adopted in place, not taken from the pool. */
+  bool mappable;         /* out */
+  MW_Buffer* owner;      /* out. A crop's root, else the buffer itself. It adds no reference. */
+  uint64_t owner_offset; /* out */
+  MW_Region* region;     /* optional. The caller's struct, which is filled in. */
 } MW_Buffer_Info_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Buffer_Info_Args, wrapped);
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Info_Args, region);
 
 /* Maps a file, or a range of it, in place. It counts as wrapped, and against no budget. Free it by
- * handle. The file must not be shortened while it is mapped. An empty range is an empty buffer. */
+ * handle. The file must not be shortened while it is mapped. An empty range is an empty buffer.
+ * Where a Vulkan driver will not take the mapping, or the offset is no multiple of 256, the bytes
+ * are uploaded into an ordinary buffer instead, which is not wrapped. */
 typedef struct MW_Device_MapFile_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -356,7 +626,8 @@ typedef struct MW_Device_MapFile_Args {
 } MW_Device_MapFile_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Device_MapFile_Args, address);
 
-/* Counts the caller's own memory as wrapped, like a mapped file. Free it by handle. */
+/* Counts the caller's own memory as wrapped, like a mapped file. Free it by handle. On Vulkan it is
+ * host memory, and the call fails with FAILED_PRECONDITION if the driver will not import it. */
 typedef struct MW_Device_Adopt_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -393,8 +664,12 @@ typedef struct MW_Stream_Create_Args {
   void* user_context;
   MW_ReleaseCallback* release; /* optional. Runs once the stream is destroyed and has finished. */
   MW_Stream* stream;           /* out. The caller destroys it. */
+  /* optional. Vulkan: the caller's timeline semaphore, whose values are the points, and which it
+   * keeps until `release` runs. With neither this nor `wait`, we make one: see MW_Stream_Query.
+   * The pool reads it by itself. MW_Stream_Advance is believed, and does not signal it. */
+  uint64_t native;
 } MW_Stream_Create_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Stream_Create_Args, stream);
+MW_DEFINE_STRUCT_SIZE(MW_Stream_Create_Args, native);
 
 /* Never waits. Unfinished work goes on, as on a GPU: until it has finished, the handle is still
  * good for MW_Stream_Advance, MW_Stream_Query and a destroy with work_finished, and nothing else.
@@ -434,8 +709,9 @@ typedef struct MW_Stream_Query_Args {
   /* out. On a simulated device the pool may make a stream wait for another, as on a GPU. Work
    * submitted after that has not finished, however far it is advanced, until the other's has. */
   uint64_t completed;
+  uint64_t native; /* out. Its VkSemaphore, or 0. Ours lasts as long as the stream. */
 } MW_Stream_Query_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Stream_Query_Args, completed);
+MW_DEFINE_STRUCT_SIZE(MW_Stream_Query_Args, native);
 
 /* -------------------------------------------------------------------------------- Accounts -- */
 
@@ -590,6 +866,18 @@ typedef struct MW_Device_Accounting_Args {
   uint64_t released_bytes_high;
 } MW_Device_Accounting_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Device_Accounting_Args, released_bytes_high);
+
+/* All are out, and leave out wrapped memory. In a pool of pages, each page counts as a block. */
+typedef struct MW_Device_Counts_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  uint64_t blocks;
+  uint64_t block_bytes;
+  uint64_t regions;      /* Buffers that are live or in flight, but not empty ones or crops. */
+  uint64_t region_bytes; /* As rounded. */
+} MW_Device_Counts_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Counts_Args, region_bytes);
 
 /* What the pool has asked of the driver since the device was opened; all are out. */
 typedef struct MW_Device_DriverStats_Args {
@@ -751,8 +1039,18 @@ typedef struct MW_Api {
   MW_API_FUNCTION(MW_Device_AddFailureHandler);
   MW_API_FUNCTION(MW_Device_AddLogSink);
   MW_API_FUNCTION(MW_Hook_Remove);
+  MW_API_FUNCTION(MW_Device_Destroy);
+  MW_API_FUNCTION(MW_Device_Conform);
+  MW_API_FUNCTION(MW_Device_Counts);
+  MW_API_FUNCTION(MW_Buffer_Retain);
+  MW_API_FUNCTION(MW_Buffer_Crop);
+  MW_API_FUNCTION(MW_Buffer_Map);
+  MW_API_FUNCTION(MW_Buffer_Unmap);
+  MW_API_FUNCTION(MW_Buffer_Sync);
+  MW_API_FUNCTION(MW_Buffer_Upload);
+  MW_API_FUNCTION(MW_Buffer_Download);
 } MW_Api;
-MW_DEFINE_STRUCT_SIZE(MW_Api, MW_Hook_Remove);
+MW_DEFINE_STRUCT_SIZE(MW_Api, MW_Buffer_Download);
 
 /* The table is never NULL and lives as long as the process: the library is never unloaded. */
 const MW_Api* MW_GetApi(void);
