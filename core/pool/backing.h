@@ -15,6 +15,9 @@ struct Want {
   bool stitching_failed = false;
 };
 
+// Whether a trim gives back a page or block that takes it below what it should keep.
+enum class Overshoot : uint8_t { kAllowed, kNever };
+
 // How a pool holds physical memory: in pages or in blocks. Its destructor gives all of it back, and
 // runs with no lock held.
 class Backing : Immovable {
@@ -32,7 +35,7 @@ class Backing : Immovable {
   virtual void Unstitch(RangeId id, const Lists& lists, Key stream, uint64_t point) noexcept = 0;
 
   // Gives back idle memory until `keep` is held or none is left. Returns how much.
-  virtual Bytes Trim(Bytes keep) = 0;
+  virtual Bytes Trim(Bytes keep, Overshoot overshoot) = 0;
 };
 
 inline Status NoRoom(const Want& want) {

@@ -87,18 +87,17 @@ Status BlockBacking::AddBlock(Shape shape, Bytes alignment) {
   placement.PutBack(id, state_.idle[shape.arena]);
   blocks_.insert(std::move(entry));
   state_.counters.reserved.Add(shape.size);
-
   most_held_ = std::max(most_held_, state_.counters.held());
   return status;
 }
 
-Bytes BlockBacking::Trim(Bytes keep) {
-  const Bytes released = ReleaseEmpty(SaturatingSub(state_.counters.held(), keep));
+Bytes BlockBacking::Trim(Bytes keep, Overshoot overshoot) {
+  const Bytes released = ReleaseEmpty(SaturatingSub(state_.counters.held(), keep), overshoot);
   if (released != 0) most_held_ = state_.counters.held();
   return released;
 }
 
-Bytes BlockBacking::ReleaseEmpty(Bytes wanted) {
+Bytes BlockBacking::ReleaseEmpty(Bytes wanted, Overshoot overshoot) {
   Placement& placement = state_.placement;
   std::vector<RangeId> empty;
   for (const ListId list : state_.idle) {
@@ -113,8 +112,8 @@ Bytes BlockBacking::ReleaseEmpty(Bytes wanted) {
   Bytes total = 0;
   for (; total < wanted && !empty.empty(); empty.pop_back()) {
     const Range& range = placement[empty.back()];
+    if (overshoot == Overshoot::kNever && total + range.size > wanted) continue;
     total += range.size;
-
     leaving.insert(blocks_.extract(range.address));
     placement.RemoveSpan(placement.TakeWhole(empty.back()));
   }

@@ -17,7 +17,7 @@ class BlockBacking final : public Backing {
   Status Supply(Want& want) override;
   void Unstitch(RangeId /*id*/, const Lists& /*lists*/, Key /*stream*/,
                 uint64_t /*point*/) noexcept override {}
-  Bytes Trim(Bytes keep) override;
+  Bytes Trim(Bytes keep, Overshoot overshoot) override;
 
  private:
   struct Shape {
@@ -27,7 +27,7 @@ class BlockBacking final : public Backing {
 
   [[nodiscard]] Shape ShapeFor(const Want& want) const;
   Status AddBlock(Shape shape, Bytes alignment);
-  Bytes ReleaseEmpty(Bytes wanted);
+  Bytes ReleaseEmpty(Bytes wanted, Overshoot overshoot = Overshoot::kAllowed);
 
   PoolState& state_;
   std::map<Address, Physical> blocks_;

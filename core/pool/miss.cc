@@ -120,7 +120,8 @@ void Miss::Refresh() {
 bool Miss::Supply() {
   refusal_ = {};
   if (goal_ == Goal::kRoom) {
-    return pool_.backing_->Trim(SaturatingSub(state_.counters.held(), MissingRoom())) != 0;
+    const Bytes keep = SaturatingSub(state_.counters.held(), MissingRoom());
+    return pool_.backing_->Trim(keep, Overshoot::kAllowed) != 0;
   }
   if (want_.size > state_.counters.cached() + want_.device.headroom()) return false;
   if (want_.size > kLargestSize || want_.alignment > kLargestSize) {

@@ -205,7 +205,7 @@ void Pool::SetBudget(Bytes budget) {
 
 void Pool::ShrinkToBudget() noexcept {
   try {
-    backing_->Trim(budget());
+    backing_->Trim(budget(), Overshoot::kAllowed);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call tries again.
   }
   over_budget_ = state_.counters.held() > budget();
@@ -219,7 +219,7 @@ Bytes Pool::Trim(Bytes keep, bool idle_only) {
     const Bytes needed = std::exchange(counters.recently_needed, counters.pooled());
     keep = std::max(keep, needed + (SaturatingSub(needed, counters.pooled()) / 8));
   }
-  return backing_->Trim(keep);
+  return backing_->Trim(keep, idle_only ? Overshoot::kNever : Overshoot::kAllowed);
 }
 
 void Pool::ResetPeaks() {

@@ -11,7 +11,7 @@ constexpr std::array kDevices = {Device::kSim, Device::kSimBlocks, Device::kHost
 
 TEST_CASE("Random operations agree with the reference model") {
   const Device device = GENERATE(from_range(kDevices));
-  const Bytes budget = GENERATE(kNoLimit, 160 * kMiB);
+  const Bytes budget = GENERATE(Bytes{kNoLimit}, 160 * kMiB);
   const uint64_t seed = GENERATE(range(uint64_t{1}, uint64_t{7}));
   CAPTURE(device, budget, seed);
   const bool waits = seed % 2 == 0;

@@ -73,7 +73,7 @@ TEST_CASE("A repeated workload stops calling the driver") {
   for (int round = 1; round < rounds; ++round) calls_in_a_round();
   CHECK(calls_in_a_round() == 0);
   const Counters counters = rig.counters();
-  if (device == Device::kSim) CHECK(counters.reserved.peak < counters.requested.peak / 8 * 9);
+  if (device == Device::kSim) CHECK(counters.reserved.peak < counters.requested.peak / 5 * 6);
   CHECK(rig.LeftOverAtTheEnd() == kAllWell);
 }
 

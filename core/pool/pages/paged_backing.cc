@@ -210,10 +210,10 @@ Status PagedBacking::Grow(const Part& growth, const Want& want) {
   return status;
 }
 
-Bytes PagedBacking::Trim(Bytes keep) {
+Bytes PagedBacking::Trim(Bytes keep, Overshoot overshoot) {
   if (state_.counters.held() <= keep) return 0;
   stitcher_->BringHome();
-  const Bytes released = ReleaseIdle(SaturatingSub(state_.counters.held(), keep));
+  const Bytes released = ReleaseIdle(SaturatingSub(state_.counters.held(), keep), overshoot);
   if (released != 0) {
     most_needed_ = 0;
     pages_stitched_ = 0;
@@ -221,7 +221,7 @@ Bytes PagedBacking::Trim(Bytes keep) {
   return released;
 }
 
-Bytes PagedBacking::ReleaseIdle(Bytes wanted) {
+Bytes PagedBacking::ReleaseIdle(Bytes wanted, Overshoot overshoot) {
   Placement& placement = state_.placement;
   std::vector<Part> runs;
   for (const Arena arena : {kLarge, kSmall}) {
@@ -229,7 +229,10 @@ Bytes PagedBacking::ReleaseIdle(Bytes wanted) {
       const Address first = pages_.BoundaryAtOrAbove(placement[id].address);
       const Address end = pages_.BoundaryAtOrBelow(placement[id].end());
       if (wanted == 0 || end <= first) return;
-      const Address start = end - first > wanted ? pages_.BoundaryAtOrBelow(end - wanted) : first;
+      const Address exact = end - std::min(wanted, end - first);
+      const Address start = overshoot == Overshoot::kAllowed ? pages_.BoundaryAtOrBelow(exact)
+                                                             : pages_.BoundaryAtOrAbove(exact);
+      if (start == end) return;
       runs.push_back({id, {start, end - start}});
       wanted = SaturatingSub(wanted, end - start);
     });

@@ -24,7 +24,7 @@ class PagedBacking final : public Backing {
   void Unstitch(RangeId id, const Lists& lists, Key stream, uint64_t point) noexcept override {
     stitcher_->Unstitch(id, lists, stream, point);
   }
-  Bytes Trim(Bytes keep) override;
+  Bytes Trim(Bytes keep, Overshoot overshoot) override;
 
  private:
   // Some of a free range or of a hole.
@@ -38,7 +38,7 @@ class PagedBacking final : public Backing {
   [[nodiscard]] bool PrefersGrowth(Bytes growth, const Want& want) const;
   [[nodiscard]] Bytes PageSizeFor(Bytes growth, const Want& want) const;
   Status Grow(const Part& growth, const Want& want);
-  Bytes ReleaseIdle(Bytes wanted);
+  Bytes ReleaseIdle(Bytes wanted, Overshoot overshoot = Overshoot::kAllowed);
   Bytes ReleaseRun(RangeId run) noexcept;
 
   PoolState& state_;
