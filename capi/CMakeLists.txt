@@ -3,11 +3,14 @@ target_include_directories(memweir_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}
 
 add_library(memweir SHARED
   account.cc
+  adoption.cc
   api.cc
   buffer.cc
+  callers_backend.cc
   device.cc
   error.cc
   failure.cc
+  region.cc
   statistics.cc
   stream.cc)
 target_link_libraries(memweir PUBLIC memweir_headers PRIVATE memweir_core)

@@ -1,8 +1,4 @@
-#include <memory>
-#include <optional>
-
-#include "capi/entry.h"
-#include "core/os/file.h"
+#include "capi/region.h"
 
 namespace memweir::capi {
 namespace {
@@ -18,22 +14,8 @@ void WithBuffer(const Args& args, const Use& use) {
       pool.KeyHere(Unwrap(args.stream), Access::kStream));
 }
 
-struct FileOwner final : Foreign {
-  FileOwner(const char* path, Bytes offset, std::optional<Bytes> size, bool copy_on_write)
-      : file(path, offset, size, copy_on_write) {}
-  os::MappedFile file;
-};
-
-struct CallersMemory final : Foreign {
-  CallersMemory(void* context, MW_ReleaseCallback* release) : user(context, release) {}
-  UserContext user;
-};
-
-}  // namespace
-
-void Device_Allocate(MW_Device_Allocate_Args& args) {
-  Access pool(Unwrap(args.device), Access::kDevice);
-  pool.RunNoCallbacks(args.cached_only);
+[[gnu::always_inline]] inline Grant Allocate(const Access& pool, MW_Device_Allocate_Args& args,
+                                             const Properties* properties) {
   const Grant grant =
       pool->Allocate({.size = args.size,
                       .alignment = args.alignment,
@@ -42,71 +24,49 @@ void Device_Allocate(MW_Device_Allocate_Args& args) {
                       .tag = OptionalText(args.tag),
                       .reclaim = args.reclaim,
                       .reclaim_context = args.reclaim_context,
-                      .cached_only = args.cached_only});
+                      .cached_only = args.cached_only,
+                      .properties = properties});
   args.buffer = grant.key != 0 ? Wrap<MW_Buffer>(pool.HandleFor(grant.key)) : nullptr;
   args.address = grant.address;
+  return grant;
+}
+
+[[gnu::noinline]] void AllocateRegion(const Access& pool, MW_Device_Allocate_Args& args) {
+  CheckRegion(args.region);
+  const std::optional<Properties> properties = ToProperties(args.properties);
+  const Grant grant = Allocate(pool, args, properties ? &*properties : nullptr);
+  if (args.region == nullptr || grant.key == 0) return;
+  FillRegion(Contents(*pool, pool->buffers().ByKey(grant.key)).Describe(), *args.region);
+}
+
+}  // namespace
+
+void Device_Allocate(MW_Device_Allocate_Args& args) {
+  Access pool(Unwrap(args.device), Access::kDevice);
+  pool.RunNoCallbacks(args.cached_only);
+  if (args.properties == nullptr && args.region == nullptr) {
+    Allocate(pool, args, nullptr);
+  } else {
+    AllocateRegion(pool, args);
+  }
 }
 
 void Buffer_Free(MW_Buffer_Free_Args& args) {
   if (args.buffer == nullptr && args.address == 0) return;
   WithBuffer(args, [&](Pool& pool, RangeId buffer, Key stream) {
-    pool.Free(buffer,
-              {.stream = stream, .point = args.point, .after_all_work = args.after_all_work});
+    pool.Free(buffer, {.stream = stream,
+                       .point = args.point,
+                       .after_all_work = args.after_all_work,
+                       .reclaim = args.reclaim});
   });
 }
 
 void Buffer_RecordUse(MW_Buffer_RecordUse_Args& args) {
   Required(args.stream, "stream");
   if (args.buffer == nullptr && args.address == 0) return;
-  WithBuffer(args, [](Pool& pool, RangeId buffer, Key stream) { pool.RecordUse(buffer, stream); });
-}
-
-void Buffer_Info(MW_Buffer_Info_Args& args) {
-  const Handle handle = Unwrap(args.buffer);
-  const Access pool(handle, Access::kBuffer);
-  const BufferInfo info = pool->Describe(pool->buffers().ByKey(KeyOf(handle)));
-  args.address = info.address;
-  args.size = info.size;
-  args.active_bytes = info.active;
-  args.host_accessible = info.host_accessible;
-  args.read_only = info.read_only;
-  args.wrapped = info.wrapped;
-}
-
-void Device_MapFile(MW_Device_MapFile_Args& args) {
-  auto mapped = std::make_unique<FileOwner>(
-      Required(args.path, "path"), args.offset,
-      args.size_is_set ? std::optional(args.size) : std::nullopt, args.copy_on_write);
-  const os::MappedFile& file = mapped->file;
-  std::unique_ptr<Foreign> owner = std::move(mapped);
-
-  const Access pool(Unwrap(args.device), Access::kDevice);
-  const Grant grant = pool->Adopt({.address = file.address(),
-                                   .size = file.size(),
-                                   .read_only = !args.copy_on_write,
-                                   .host_accessible = true,
-                                   .account = pool.KeyHere(Unwrap(args.account), Access::kAccount),
-                                   .tag = OptionalText(args.tag)},
-                                  owner);
-  args.buffer = Wrap<MW_Buffer>(pool.HandleFor(grant.key));
-  args.address = grant.address;
-}
-
-void Device_Adopt(MW_Device_Adopt_Args& args) {
-  auto memory = std::make_unique<CallersMemory>(args.user_context, args.release);
-  UserContext& user = memory->user;
-  std::unique_ptr<Foreign> owner = std::move(memory);
-
-  const Access pool(Unwrap(args.device), Access::kDevice);
-  const Grant grant = pool->Adopt({.address = args.address,
-                                   .size = args.size,
-                                   .read_only = args.read_only,
-                                   .host_accessible = pool->state().traits.host_accessible,
-                                   .account = pool.KeyHere(Unwrap(args.account), Access::kAccount),
-                                   .tag = OptionalText(args.tag)},
-                                  owner);
-  user.Take();
-  args.buffer = Wrap<MW_Buffer>(pool.HandleFor(grant.key));
+  WithBuffer(args, [](Pool& pool, RangeId buffer, Key stream) {
+    pool.references().RecordUse(buffer, stream);
+  });
 }
 
 }  // namespace memweir::capi

@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <new>
+#include <optional>
 #include <string_view>
 #include <type_traits>
 #include <vector>
@@ -30,6 +32,29 @@ namespace memweir::capi {
 MW_Error* TranslateException() noexcept;
 [[noreturn]] void ThrowBadStruct(const char* name, const size_t* struct_size, size_t least);
 [[noreturn]] void ThrowNull(const char* field);
+
+// For the optional structs that an argument struct points to. `last` is as in MW_FOR_EACH_FUNCTION.
+#define MW_CHECK_STRUCT(type, pointer, last) CheckStruct(pointer, MW_STRUCT_SIZE(type, last), #type)
+#define MW_COPY_STRUCT(type, pointer, last) CopyStruct(pointer, MW_STRUCT_SIZE(type, last), #type)
+
+template <class Struct>
+void CheckStruct(const Struct* given, size_t least, const char* name) {
+  if (given != nullptr && given->struct_size < least)
+    ThrowBadStruct(name, &given->struct_size, least);
+}
+
+// Fields beyond the caller's size are zero in the copy.
+template <class Struct>
+std::optional<Struct> CopyStruct(const Struct* given, size_t least, const char* name) {
+  CheckStruct(given, least, name);
+  if (given == nullptr) return std::nullopt;
+  Struct copy{};
+  const size_t size = std::min(given->struct_size, sizeof copy);
+  std::memcpy(&copy, given, size);
+  copy.struct_size = size;
+  copy.extension_start = nullptr;
+  return copy;
+}
 
 template <class T>
 T* Required(T* pointer, const char* field) {
@@ -78,22 +103,22 @@ MW_Holder ToHolder(const HolderTotal& total);
   X(Error_OutOfMemory, num_holders)          \
   X(Size_Parse, bytes)                       \
   X(Device_List, user_context)               \
-  X(Device_Open, device)                     \
+  X(Device_Open, bookkeeping)                \
   X(Device_Close, device)                    \
-  X(Device_Info, budget_bytes)               \
+  X(Device_Info, bookkeeping)                \
   X(Device_SetBudget, budget_bytes)          \
   X(Device_Trim, released_bytes)             \
-  X(Device_Allocate, cached_only)            \
-  X(Buffer_Free, after_all_work)             \
+  X(Device_Allocate, region)                 \
+  X(Buffer_Free, reclaim)                    \
   X(Buffer_RecordUse, stream)                \
-  X(Buffer_Info, wrapped)                    \
+  X(Buffer_Info, region)                     \
   X(Device_MapFile, address)                 \
   X(Device_Adopt, buffer)                    \
-  X(Stream_Create, stream)                   \
+  X(Stream_Create, native)                   \
   X(Stream_Destroy, work_finished)           \
   X(Stream_Submit, submitted)                \
   X(Stream_Advance, point)                   \
-  X(Stream_Query, completed)                 \
+  X(Stream_Query, native)                    \
   X(Account_Create, account)                 \
   X(Account_Close, account)                  \
   X(Account_SetLimit, limit_bytes)           \
@@ -108,7 +133,17 @@ MW_Holder ToHolder(const HolderTotal& total);
   X(Device_LastOutOfMemory, error)           \
   X(Device_AddFailureHandler, hook)          \
   X(Device_AddLogSink, hook)                 \
-  X(Hook_Remove, hook)
+  X(Hook_Remove, hook)                       \
+  X(Device_Destroy, live_bytes)              \
+  X(Device_Conform, conformed_alignment)     \
+  X(Device_Counts, region_bytes)             \
+  X(Buffer_Retain, buffer)                   \
+  X(Buffer_Crop, crop)                       \
+  X(Buffer_Map, pointer)                     \
+  X(Buffer_Unmap, buffer)                    \
+  X(Buffer_Sync, invalidate)                 \
+  X(Buffer_Upload, size)                     \
+  X(Buffer_Download, size)
 
 // The bodies. They throw, and may rely on the struct's first published fields.
 #define MW_DECLARE(name, last) void name(MW_##name##_Args& args);

@@ -13,6 +13,7 @@ int64_t Signed(uint64_t value) {
 
 void Device_Stats(MW_Device_Stats_Args& args) {
   const Access pool(Unwrap(args.device), Access::kDevice);
+  pool->PollStreams();
   const MemoryInfo device = pool->SampleDevice();
   const Counters& counters = pool->state().counters;
   args.device_free_bytes = device.free;
@@ -69,6 +70,16 @@ void Device_Accounting(MW_Device_Accounting_Args& args) {
   args.outstanding_bytes = ledger.outstanding;
   args.released_bytes_low = static_cast<uint64_t>(ledger.released);
   args.released_bytes_high = static_cast<uint64_t>(ledger.released >> 64U);
+}
+
+void Device_Counts(MW_Device_Counts_Args& args) {
+  const Access pool(Unwrap(args.device), Access::kDevice);
+  pool->PollStreams();
+  const Counters& counters = pool->state().counters;
+  args.blocks = pool->block_count();
+  args.block_bytes = counters.held();
+  args.regions = counters.regions();
+  args.region_bytes = counters.pooled() - counters.unreleasable;
 }
 
 void Device_DriverStats(MW_Device_DriverStats_Args& args) {

@@ -5,14 +5,31 @@
 namespace memweir::capi {
 namespace {
 
+// Asks the caller's callback, or else the driver's own object, if there is either.
 class CallersSource final : public StreamSource {
  public:
   explicit CallersSource(const MW_Stream_Create_Args& args)
       : wait_(args.wait), user_(args.user_context, args.release) {}
 
-  [[nodiscard]] bool can_wait() const noexcept override { return wait_ != nullptr; }
+  [[nodiscard]] bool can_wait() const noexcept override { return wait_ != nullptr || drivers_; }
+  [[nodiscard]] uint64_t native() const noexcept override {
+    return drivers_ ? drivers_->native() : 0;
+  }
   uint64_t Wait(uint64_t point, std::chrono::nanoseconds timeout) noexcept override {
+    if (drivers_) return drivers_->Wait(point, timeout);
     return wait_(user_.get(), point, static_cast<uint64_t>(timeout.count()));
+  }
+
+  void AskDriver(PoolState& state, uint64_t object) {
+    if (wait_ == nullptr && state.regions != nullptr) {
+      const Unlocked unlocked(state);
+      drivers_ = state.regions->MakeSource(object);
+    }
+    if (object != 0 && !drivers_) {
+      throw Error(
+          Code::kInvalidArgument,
+          "a native stream needs a Vulkan device with timeline semaphores, and no wait callback");
+    }
   }
 
   UserContext& user() { return user_; }
@@ -20,18 +37,20 @@ class CallersSource final : public StreamSource {
  private:
   MW_StreamWaitCallback* wait_;
   UserContext user_;
+  std::unique_ptr<StreamSource> drivers_;
 };
 
 }  // namespace
 
 void Stream_Create(MW_Stream_Create_Args& args) {
   auto callers = std::make_unique<CallersSource>(args);
-  UserContext& user = callers->user();
+  CallersSource& made = *callers;
   std::unique_ptr<StreamSource> source = std::move(callers);
 
   const Access pool(Unwrap(args.device), Access::kDevice);
+  made.AskDriver(pool->state(), args.native);
   args.stream = Wrap<MW_Stream>(pool.HandleFor(pool->CreateStream(source)));
-  user.Take();
+  made.user().Take();
 }
 
 void Stream_Destroy(MW_Stream_Destroy_Args& args) {
@@ -54,6 +73,7 @@ void Stream_Query(MW_Stream_Query_Args& args) {
   const Pool::Progress progress = Access(stream, Access::kStream)->Query(KeyOf(stream));
   args.submitted = progress.submitted;
   args.completed = progress.completed;
+  args.native = progress.native;
 }
 
 }  // namespace memweir::capi

@@ -31,7 +31,28 @@ add_library(memweir_core STATIC
   pool/pages/stitcher.cc
   pool/pool.cc
   pool/recycler.cc
+  pool/regions/adopt.cc
+  pool/regions/contents.cc
+  pool/regions/object_cache.cc
+  pool/regions/references.cc
   pool/streams.cc
   pool/usable_cache.cc)
 target_include_directories(memweir_core PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(memweir_core PUBLIC Threads::Threads)
+target_link_libraries(memweir_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+# Only the headers: the loader is found at run time.
+find_path(MEMWEIR_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include)
+if(MEMWEIR_VULKAN_INCLUDE_DIR)
+  target_include_directories(memweir_core SYSTEM PRIVATE ${MEMWEIR_VULKAN_INCLUDE_DIR})
+  target_sources(memweir_core PRIVATE
+    backends/vulkan/blocks.cc
+    backends/vulkan/context.cc
+    backends/vulkan/device_facts.cc
+    backends/vulkan/memory_types.cc
+    backends/vulkan/queue.cc
+    backends/vulkan/regions.cc
+    backends/vulkan/vulkan_provider.cc)
+else()
+  message(STATUS "The Vulkan headers were not found, so the Vulkan devices are left out")
+  target_sources(memweir_core PRIVATE backends/vulkan/absent.cc)
+endif()

@@ -46,6 +46,9 @@ class Accounts {
   [[nodiscard]] Account& Get(Key key) const;
   Account& Create(Account* parent, std::string_view name, Bytes limit);
   void Close(Account& account);
+  void CloseAll() {
+    open_.ForEach([&](const Account& account) { open_.Remove(account.key); });
+  }
 
   // Whether an account, which may be null, could use `bytes` more.
   [[nodiscard]] static Admission Admit(const Account* account, Bytes bytes) noexcept;

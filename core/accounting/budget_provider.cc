@@ -21,8 +21,8 @@ Bytes BudgetProvider::Room(WideBytes released) const noexcept {
   return SaturatingSub(limit_, static_cast<Bytes>(admitted_ - released));
 }
 
-MemoryInfo BudgetProvider::Sample(Bytes about_to_acquire) noexcept {
-  MemoryInfo info = ProviderDecorator::Sample(about_to_acquire);
+MemoryInfo BudgetProvider::Sample(Bytes about_to_acquire, MemoryKind kind) noexcept {
+  MemoryInfo info = ProviderDecorator::Sample(about_to_acquire, kind);
   const WideBytes released = ledger().Snapshot().released;
   const std::scoped_lock lock(os::LeafMutex());
   info.budget = limit_;

@@ -13,7 +13,7 @@ class BudgetProvider final : public ProviderDecorator {
   [[nodiscard]] Bytes limit() const noexcept;
   void SetLimit(Bytes limit) noexcept;
 
-  MemoryInfo Sample(Bytes about_to_acquire) noexcept override;
+  MemoryInfo Sample(Bytes about_to_acquire, MemoryKind kind) noexcept override;
   Status Acquire(Physical& memory) noexcept override;
 
  private:

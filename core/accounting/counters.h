@@ -28,6 +28,9 @@ struct Counters {
   Bytes recently_needed = 0;  // The most that pooled() has been since the last idle-only trim.
   Bytes wrapped = 0;
   Bytes pending = 0;  // Pooled bytes that are freed but still active.
+  Bytes unreleasable = 0;
+  uint64_t pending_buffers = 0;
+  uint64_t unplaced_buffers = 0;  // Empty and wrapped ones, live or pending.
   uint64_t wrapped_allocs = 0;
   uint64_t num_allocs = 0;
   uint64_t num_frees = 0;
@@ -39,8 +42,13 @@ struct Counters {
   [[nodiscard]] Bytes held() const { return reserved.current - wrapped; }
   [[nodiscard]] Bytes pooled() const { return active.current - wrapped; }
 
+  [[nodiscard]] uint64_t regions() const {
+    return num_allocs - num_frees + pending_buffers - unplaced_buffers;
+  }
+
   // Memory whose release failed stays charged, and is never given out again.
   void AddUnreleasable(Bytes bytes) {
+    unreleasable += bytes;
     reserved.Add(bytes);
     active.Add(bytes);
   }

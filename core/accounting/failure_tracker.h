@@ -35,7 +35,8 @@ struct PoolSample {
 // pool got round the refusal.
 class FailureTracker {
  public:
-  explicit FailureTracker(bool attached) { report_.callback_installed = attached; }
+  explicit FailureTracker(bool attached, int64_t ordinal = 0)
+      : report_{.device_ordinal = ordinal, .callback_installed = attached} {}
 
   void RecordFailure(Bytes requested, std::optional<PoolSample> sample) noexcept;
   void RecordRetry() noexcept;

@@ -12,6 +12,7 @@ namespace memweir {
 // The numbers are PJRT's.
 enum class Code : uint8_t {
   kInvalidArgument = 3,
+  kDeadlineExceeded = 4,
   kNotFound = 5,
   kAlreadyExists = 6,
   kPermissionDenied = 7,

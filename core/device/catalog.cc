@@ -1,6 +1,7 @@
 #include "core/device/catalog.h"
 
-#include <array>
+#include <charconv>
+#include <optional>
 
 #include "core/backends/host/host_provider.h"
 #include "core/backends/sim/sim_provider.h"
@@ -8,35 +9,54 @@
 namespace memweir {
 namespace {
 
-std::unique_ptr<Provider> MakeHost(const Settings& settings) {
-  return std::make_unique<HostProvider>(settings[Settings::kHugePages] != 0);
-}
-
-template <bool kVirtualMemory>
-std::unique_ptr<Provider> MakeSim(const Settings& settings) {
-  return std::make_unique<SimProvider>(SimConfig{.virtual_memory = kVirtualMemory,
-                                                 .capacity = settings[Settings::kCapacity],
-                                                 .granularity = settings[Settings::kGranularity],
-                                                 .outside = settings[Settings::kOutside]});
-}
-
-constexpr std::array<CatalogEntry, 3> kCatalog = {{
-    {"host", "This machine's memory", MakeHost},
-    {"sim", "A simulated GPU with virtual memory: addresses, but no storage", MakeSim<true>},
-    {"sim-blocks", "A simulated GPU without virtual memory", MakeSim<false>},
-}};
+constexpr std::string_view kVulkanPrefix = "vulkan:";
 
 }  // namespace
 
-std::span<const CatalogEntry> Catalog() { return kCatalog; }
+// Only one spelling of each, or one device could have two shared pools.
+std::optional<uint32_t> VulkanOrdinal(std::string_view name) {
+  if (!name.starts_with(kVulkanPrefix)) return std::nullopt;
+  const std::string_view digits = name.substr(kVulkanPrefix.size());
+  uint32_t ordinal = 0;
+  std::from_chars(digits.begin(), digits.end(), ordinal);
+  return std::to_string(ordinal) == digits ? std::optional(ordinal) : std::nullopt;
+}
 
-const CatalogEntry& FindInCatalog(std::string_view name) {
-  std::string known;
-  for (const CatalogEntry& entry : kCatalog) {
-    if (name == entry.name) return entry;
-    known += (known.empty() ? "" : ", ") + std::string(entry.name);
+std::vector<CatalogEntry> ListDevices() {
+  std::vector<CatalogEntry> entries = {
+      {"host", "This machine's memory", ""},
+      {"sim", "A simulated GPU with virtual memory: addresses, but no storage", ""},
+      {"sim-blocks", "A simulated GPU without virtual memory", ""},
+  };
+  try {
+    size_t ordinal = 0;
+    for (const VulkanDeviceEntry& device : ListVulkanDevices()) {
+      entries.push_back({std::string(kVulkanPrefix) + std::to_string(ordinal++), device.name,
+                         device.unavailable});
+    }
+  } catch (const Error& error) {
+    entries.push_back({"vulkan:0", "A Vulkan device", error.what()});
   }
-  throw Error(Code::kNotFound, "unknown device " + Quote(name) + "; the devices are " + known);
+  return entries;
+}
+
+void CheckDeviceName(std::string_view name) {
+  if (name == "host" || name == "sim" || name == "sim-blocks" || VulkanOrdinal(name)) return;
+  throw Error(Code::kNotFound,
+              "unknown device " + Quote(name) +
+                  "; the devices are host, sim, sim-blocks, vulkan:0, vulkan:1, ...");
+}
+
+std::unique_ptr<Provider> MakeProvider(std::string_view name, const Settings& settings,
+                                       VulkanHandles& vulkan) {
+  if (const std::optional<uint32_t> ordinal = VulkanOrdinal(name)) {
+    return MakeVulkanProvider(*ordinal, vulkan);
+  }
+  if (name == "host") return std::make_unique<HostProvider>(settings[Settings::kHugePages] != 0);
+  return std::make_unique<SimProvider>(SimConfig{.virtual_memory = name == "sim",
+                                                 .capacity = settings[Settings::kCapacity],
+                                                 .granularity = settings[Settings::kGranularity],
+                                                 .outside = settings[Settings::kOutside]});
 }
 
 }  // namespace memweir

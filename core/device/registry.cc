@@ -4,7 +4,6 @@
 #include <optional>
 #include <utility>
 
-#include "core/device/catalog.h"
 #include "core/os/process.h"
 
 namespace memweir {
@@ -13,8 +12,8 @@ constinit std::array<DeviceSlot, kDeviceSlots> device_slots;
 
 namespace {
 
-// Held while a device is opened, which runs no user's code. It comes before any slot's mutex.
-constinit os::Mutex opening;
+// Held while a slot is found and filled. It comes before any slot's mutex.
+constinit os::Mutex slots_mutex;
 
 // Slot 0 stays empty, so that no handle is null and no small integer is a handle.
 std::span<DeviceSlot> UsableSlots() { return std::span(device_slots).subspan(1); }
@@ -27,7 +26,7 @@ Handle HandleOf(const DeviceSlot& slot) {
 constinit size_t slots_ever_used = 0;
 
 void LockAll() {
-  opening.lock();
+  slots_mutex.lock();
   for (DeviceSlot& slot : UsableSlots().first(slots_ever_used)) slot.mutex.lock();
   os::LeafMutex().lock();
 }
@@ -35,7 +34,7 @@ void LockAll() {
 void UnlockAll() {
   os::LeafMutex().unlock();
   for (DeviceSlot& slot : UsableSlots().first(slots_ever_used)) slot.mutex.unlock();
-  opening.unlock();
+  slots_mutex.unlock();
 }
 
 void UnlockAllInChild() {
@@ -65,7 +64,7 @@ std::optional<Handle> JoinShared(std::string_view name, const Settings& asked) {
   for (DeviceSlot& slot : UsableSlots().first(slots_ever_used)) {
     const std::scoped_lock lock(slot.mutex);
     if (slot.pool == nullptr || !slot.shared || slot.pool->name() != name) continue;
-    Settings open = *slot.settings;
+    Settings open = slot.opened->settings;
     open.Set(Settings::kBudget, slot.pool->budget());
     open.Set(Settings::kMode, static_cast<uint64_t>(slot.pool->mode()));
     asked.RequireSameAs(open, name);
@@ -93,40 +92,54 @@ DeviceSlot& VacantSlot() {
 
 }  // namespace
 
-Handle OpenDevice(std::string_view name, std::span<const char* const> texts, bool is_private) {
+Handle OpenDevice(const Opening& opening) {
   static std::once_flag fork_handlers;
   std::call_once(fork_handlers, [] { os::OnFork(LockAll, UnlockAll, UnlockAllInChild); });
 
-  const CatalogEntry& entry = FindInCatalog(name);
-  auto settings = std::make_unique<Settings>(Settings::Parse(name, texts));
-  const std::scoped_lock one_opening(opening);
-  if (!is_private) {
-    if (const std::optional<Handle> shared = JoinShared(name, *settings)) return *shared;
-    settings->AddEnvironment(name);
+  const Settings asked = Settings::Parse(opening.name, opening.settings);
+  auto opened = std::make_unique<Opened>(Opened{asked, opening.attachment});
+  Settings& settings = opened->settings;
+  const auto join = [&] {
+    return opening.is_private ? std::nullopt : JoinShared(opening.name, asked);
+  };
+  {
+    const std::scoped_lock slots(slots_mutex);
+    if (const std::optional<Handle> shared = join()) return *shared;
   }
-  std::unique_ptr<Provider> provider = entry.make_provider(*settings);
+  if (!opening.is_private) settings.AddEnvironment(opening.name);
+  // Made before the locks and so destroyed after them: a driver may take long, or run users' code.
+  std::unique_ptr<Provider> provider = opening.make_provider(settings);
+  std::unique_ptr<Pool> pool;
+  const std::scoped_lock slots(slots_mutex);
+  if (const std::optional<Handle> shared = join()) return *shared;
   const auto milliseconds = [&](Settings::Name setting) {
-    return std::chrono::milliseconds((*settings)[setting]);
+    return std::chrono::milliseconds(settings[setting]);
   };
 
   DeviceSlot& slot = VacantSlot();
   const std::scoped_lock lock(slot.mutex);
-  auto pool = std::make_unique<Pool>(
-      slot.mutex, std::move(provider),
-      PoolConfig{.name = entry.name,
-                 .mode = static_cast<PoolMode>((*settings)[Settings::kMode]),
-                 .budget = (*settings)[Settings::kBudget],
-                 .park_timeout = milliseconds(Settings::kParkTimeoutMs),
-                 .track_failures = (*settings)[Settings::kTrackFailures] != 0,
-                 .first_generation = slot.next_generation});
+  pool =
+      std::make_unique<Pool>(slot.mutex, std::move(provider),
+                             PoolConfig{.name = std::string(opening.name),
+                                        .mode = static_cast<PoolMode>(settings[Settings::kMode]),
+                                        .budget = settings[Settings::kBudget],
+                                        .park_timeout = milliseconds(Settings::kParkTimeoutMs),
+                                        .track_failures = settings[Settings::kTrackFailures] != 0,
+                                        .first_generation = slot.next_generation,
+                                        .ordinal = opening.ordinal,
+                                        .blocks = {.min_size = settings[Settings::kMinBlockSize],
+                                                   .max_size = settings[Settings::kMaxBlockSize],
+                                                   .max_count = settings[Settings::kMaxBlockCount]},
+                                        .nearest_multiple = settings[Settings::kNearestMultiple],
+                                        .bookkeeping = opening.bookkeeping});
   slot.key = NewKey();
   const Handle handle = HandleOf(slot);
   if (const auto interval = milliseconds(Settings::kIdleReleaseMs); interval.count() != 0) {
     os::StartThread([handle, interval] { ReleaseIdleCache(handle, interval); });
   }
   slot.pool = pool.release();
-  slot.settings = settings.release();
-  slot.shared = !is_private;
+  slot.opened = opened.release();
+  slot.shared = !opening.is_private;
   slot.references = 1;
   return handle;
 }
@@ -137,16 +150,28 @@ void CloseDevice(Handle device) {
   if (--device_slots[SlotOf(device)].references == 0) pool->PollStreams();
 }
 
+HolderTotal DestroyDevice(Handle device) {
+  const Access pool(device, Access::kDevice);
+  DeviceSlot& slot = device_slots[SlotOf(device)];
+  if (slot.shared) {
+    throw Error(Code::kFailedPrecondition,
+                "cannot destroy a shared device, which others may use; only a private one");
+  }
+  HolderTotal live = pool->EndEverything();
+  slot.references = 0;
+  return live;
+}
+
 void Access::UnlockAndFinish(DeviceSlot& slot) noexcept {
   // Destroyed in reverse order, after the unlock.
-  std::unique_ptr<const Settings> settings;
+  std::unique_ptr<const Opened> opened;
   std::unique_ptr<Pool> pool;
   Farewells farewells;
   farewells.Swap(slot.pool->state().farewells);
   if (slot.references == 0 && slot.pool->unused()) {
     slot.next_generation = slot.pool->buffers().next_generation();
     pool.reset(std::exchange(slot.pool, nullptr));
-    settings.reset(std::exchange(slot.settings, nullptr));
+    opened.reset(std::exchange(slot.opened, nullptr));
   }
   slot.mutex.unlock();
 }

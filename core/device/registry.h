@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <functional>
+#include <memory>
 #include <span>
 #include <string_view>
 
@@ -16,6 +18,23 @@ inline constexpr size_t kDeviceSlots = size_t{1} << (64 - kKeyBits);
 constexpr size_t SlotOf(Handle handle) { return handle >> kKeyBits; }
 constexpr Key KeyOf(Handle handle) { return handle & ((Handle{1} << kKeyBits) - 1); }
 
+struct Opening {
+  std::string_view name;
+  std::span<const char* const> settings;
+  bool is_private = false;
+  int64_t ordinal = 0;
+  // Called only if a pool is to be made, with no lock held.
+  std::function<std::unique_ptr<Provider>(const Settings&)> make_provider;
+  std::pmr::memory_resource* bookkeeping = std::pmr::new_delete_resource();
+  std::shared_ptr<void> attachment;  // The opener's, kept until the pool is gone.
+};
+
+// What outlives a device's pool by a moment.
+struct Opened {
+  Settings settings;
+  std::shared_ptr<void> attachment;
+};
+
 // Slots are never freed or destroyed, so any handle leads to a mutex that can be locked, even while
 // another thread closes the device or the process exits.
 struct alignas(64) DeviceSlot {
@@ -23,15 +42,17 @@ struct alignas(64) DeviceSlot {
   bool shared = false;
   Key key = 0;
   Pool* pool = nullptr;
-  const Settings* settings = nullptr;
+  const Opened* opened = nullptr;
   uint64_t references = 0;
   uint64_t next_generation = 0;
 };
 
 extern constinit std::array<DeviceSlot, kDeviceSlots> device_slots;
 
-Handle OpenDevice(std::string_view name, std::span<const char* const> settings, bool is_private);
+Handle OpenDevice(const Opening& opening);
 void CloseDevice(Handle device);
+// Returns what was still live.
+HolderTotal DestroyDevice(Handle device);
 
 // Holds a device's lock for one call. As it ends, it does what had to wait for the lock to be
 // dropped: users' release callbacks, and destroying a pool that nothing refers to any more.
@@ -71,6 +92,7 @@ class Access : Immovable {
 
   Pool* operator->() const { return slot_.pool; }
   Pool& operator*() const { return *slot_.pool; }
+  [[nodiscard]] void* attachment() const { return slot_.opened->attachment.get(); }
 
   [[nodiscard]] Handle HandleFor(Key key) const { return (handle_ - KeyOf(handle_)) | key; }
 

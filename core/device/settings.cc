@@ -14,7 +14,16 @@
 namespace memweir {
 namespace {
 
-enum class Type : uint8_t { kLimit, kSize, kGranule, kMode, kFlag, kMilliseconds };
+enum class Type : uint8_t {
+  kLimit,
+  kSize,
+  kGranule,
+  kMode,
+  kFlag,
+  kMilliseconds,
+  kCount,
+  kMultiple
+};
 
 struct Definition {
   std::string_view name;
@@ -24,7 +33,7 @@ struct Definition {
 };
 
 // In the order of Settings::Name.
-constexpr std::array<Definition, 9> kDefinitions = {{
+constexpr std::array<Definition, 13> kDefinitions = {{
     {"budget", Type::kLimit, kNoLimit, ""},
     {"capacity", Type::kSize, SimConfig().capacity, "sim"},
     {"granularity", Type::kGranule, SimConfig().granularity, "sim"},
@@ -34,11 +43,20 @@ constexpr std::array<Definition, 9> kDefinitions = {{
     {"park_timeout_ms", Type::kMilliseconds, kDefaultParkTimeout.count(), ""},
     {"idle_release_ms", Type::kMilliseconds, 0, ""},
     {"track_failures", Type::kFlag, 1, ""},
+    {"min_block_size", Type::kSize, 0, ""},
+    {"max_block_size", Type::kSize, 0, ""},
+    {"max_block_count", Type::kCount, 0, ""},
+    {"nearest_multiple", Type::kMultiple, 0, ""},
 }};
 
 constexpr std::array<std::string_view, 3> kModes = {"auto", "pages", "blocks"};
 constexpr Bytes kLargestCapacity = Bytes{1} << 44U;
 constexpr uint64_t kLongestMilliseconds = 86'400'000;
+
+bool ParseCount(const std::string& word, uint64_t& count) {
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), count);
+  return error == std::errc() && *end == '\0';
+}
 
 uint64_t ParseValue(Type type, std::string_view text) {
   const std::string word = Lowercase(Strip(text));
@@ -68,11 +86,16 @@ uint64_t ParseValue(Type type, std::string_view text) {
       require(value == 1 || word == "false" || word == "0" || word == "off" || word == "no",
               "true or false");
       break;
-    case Type::kMilliseconds: {
-      const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
-      require(error == std::errc() && *end == '\0' && value <= kLongestMilliseconds,
+    case Type::kMilliseconds:
+      require(ParseCount(word, value) && value <= kLongestMilliseconds,
               "a whole number of milliseconds, up to a day");
-    }
+      break;
+    case Type::kCount:
+      require(ParseCount(word, value), "a whole number");
+      break;
+    case Type::kMultiple:
+      value = ParseBytes(text);
+      require(value <= 4 * kGiB, "a size of 4 GiB or less");
   }
   return value;
 }
@@ -137,7 +160,9 @@ void Settings::AddEnvironment(std::string_view device) {
     const auto name = static_cast<Name>(index);
     const std::string general(definition.name);
     for (const std::string& variable :
-         {VariableName(std::string(device) + "_" + general), VariableName(general)}) {
+         {VariableName(std::string(device) + "_" + general),
+          VariableName(std::string(device.substr(0, device.find(':'))) + "_" + general),
+          VariableName(general)}) {
       const std::optional<std::string> text = os::Environment(variable);
       if (text && !Has(name)) Set(name, ParseFrom(variable, definition.type, *text));
     }

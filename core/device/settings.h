@@ -22,6 +22,10 @@ class Settings {
     kParkTimeoutMs,
     kIdleReleaseMs,
     kTrackFailures,
+    kMinBlockSize,
+    kMaxBlockSize,
+    kMaxBlockCount,
+    kNearestMultiple,
   };
 
   // From "name=value" texts. Throws for a bad one, or one that this device does not have.

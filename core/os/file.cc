@@ -78,11 +78,15 @@ MappedFile::MappedFile(const std::string& path, Bytes offset, std::optional<Byte
   size_ = size.value_or(length - offset);
   if (size_ == 0) return;
 
-  lead_ = offset % static_cast<Bytes>(sysconf(_SC_PAGESIZE));
+  lead_ = offset % PageSize();
   void* mapping = mmap(nullptr, lead_ + size_, copy_on_write ? PROT_READ | PROT_WRITE : PROT_READ,
                        MAP_PRIVATE | MAP_NORESERVE, file, static_cast<off_t>(offset - lead_));
   if (mapping == MAP_FAILED) throw CannotMap(path, errno);
   address_ = reinterpret_cast<Address>(mapping) + lead_;
+}
+
+void MappedFile::DropResident() const noexcept {
+  madvise(AsPointer(address_ - lead_), lead_ + size_, MADV_DONTNEED);
 }
 
 MappedFile::~MappedFile() {

@@ -21,6 +21,9 @@ class MappedFile : Immovable {
   [[nodiscard]] Address address() const { return address_; }
   [[nodiscard]] Bytes size() const { return size_; }
 
+  // Makes the pages that have been read non-resident again. None may have been written.
+  void DropResident() const noexcept;
+
  private:
   Address address_ = 0;
   Bytes size_ = 0;

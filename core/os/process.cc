@@ -1,5 +1,6 @@
 #include "core/os/process.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <csignal>
@@ -7,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include "core/base/error.h"
 #include "core/base/scope.h"
 
 namespace memweir::os {
@@ -19,6 +21,15 @@ std::optional<std::string> Environment(const std::string& name) {
 
 void OnFork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
   pthread_atfork(before, in_parent, in_child);
+}
+
+AnyFunction LoadFunction(const char* library, const char* function, const char* what) {
+  void* loaded = dlopen(library, RTLD_NOW | RTLD_LOCAL);
+  void* symbol = loaded != nullptr ? dlsym(loaded, function) : nullptr;
+  if (symbol != nullptr) return reinterpret_cast<AnyFunction>(symbol);
+  const char* reason = dlerror();  // NOLINT(concurrency-mt-unsafe): it is per thread.
+  throw Error(Code::kUnavailable,
+              std::string("cannot load ") + what + ": " + (reason != nullptr ? reason : library));
 }
 
 void StartThread(std::function<void()> body) {

@@ -13,6 +13,10 @@ std::optional<std::string> Environment(const std::string& name);
 // `before` runs ahead of each fork, and then one of the others on each side of it.
 void OnFork(void (*before)(), void (*in_parent)(), void (*in_child)());
 
+// A function of a shared library, which stays loaded. Throws with `what` and the system's reason.
+using AnyFunction = void (*)();
+AnyFunction LoadFunction(const char* library, const char* function, const char* what);
+
 // A detached thread that takes none of the host process's signals.
 void StartThread(std::function<void()> body);
 void Sleep(std::chrono::milliseconds time);

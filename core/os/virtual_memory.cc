@@ -60,7 +60,7 @@ bool MovePages(Address from, Address to, Bytes size) noexcept {
 }
 
 Bytes ResidentBytes(Address address, Bytes size) noexcept {
-  const auto page = static_cast<Bytes>(sysconf(_SC_PAGESIZE));
+  const auto page = PageSize();
   std::array<unsigned char, 4096> flags{};
   Bytes resident = 0;
   for (Bytes done = 0; done < size; done += flags.size() * page) {
@@ -71,8 +71,8 @@ Bytes ResidentBytes(Address address, Bytes size) noexcept {
   return resident;
 }
 
-Bytes TotalMemory() noexcept {
-  return static_cast<Bytes>(sysconf(_SC_PHYS_PAGES)) * static_cast<Bytes>(sysconf(_SC_PAGESIZE));
-}
+Bytes PageSize() noexcept { return static_cast<Bytes>(sysconf(_SC_PAGESIZE)); }
+
+Bytes TotalMemory() noexcept { return static_cast<Bytes>(sysconf(_SC_PHYS_PAGES)) * PageSize(); }
 
 }  // namespace memweir::os

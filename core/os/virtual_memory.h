@@ -24,6 +24,7 @@ bool Decommit(Address address, Bytes size) noexcept;
 bool MovePages(Address from, Address to, Bytes size) noexcept;
 
 Bytes ResidentBytes(Address address, Bytes size) noexcept;
+Bytes PageSize() noexcept;
 Bytes TotalMemory() noexcept;
 
 }  // namespace memweir::os

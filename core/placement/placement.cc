@@ -5,7 +5,7 @@
 
 namespace memweir {
 
-Placement::Placement() : ranges_(1), lists_(1) {}
+Placement::Placement(std::pmr::memory_resource* memory) : ranges_(1, memory), lists_(1) {}
 
 void Placement::AddRecords(size_t records) {
   // A few at a time: the vector's unused capacity is then never touched, so never resident.

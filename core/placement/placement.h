@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <memory_resource>
 #include <string>
 #include <utility>
 #include <vector>
@@ -20,7 +21,7 @@ namespace memweir {
 // other call says how many reserved records it uses up, if any.
 class Placement {
  public:
-  Placement();
+  explicit Placement(std::pmr::memory_resource* memory = std::pmr::new_delete_resource());
 
   void Reserve(size_t records) {
     if (spare_count_ < records) [[unlikely]] {
@@ -36,7 +37,7 @@ class Placement {
   [[nodiscard]] size_t record_count() const { return ranges_.size(); }
 
   // A taken range with no neighbours. One record.
-  RangeId AddSpan(Address address, Bytes size, uint8_t arena) noexcept {
+  RangeId AddSpan(Address address, Bytes size, uint8_t arena, uint8_t kind = 0) noexcept {
     const RangeId id = TakeRecord(ranges_.data());
     Range& range = ranges_[id];
     range.address = address;
@@ -44,6 +45,7 @@ class Placement {
     range.below = range.above = 0;
     range.list = kTaken;
     range.arena = arena;
+    range.kind = kind;
     return id;
   }
 
@@ -175,6 +177,7 @@ class Placement {
     upper.address = lower.address + lower_size;
     upper.size = std::exchange(lower.size, lower_size) - lower_size;
     upper.arena = lower.arena;
+    upper.kind = lower.kind;
     upper.below = id;
     upper.above = beyond;
     records[beyond].below = upper_id;
@@ -211,7 +214,7 @@ class Placement {
   }
 
   // Record 0 is always taken and absorbs writes to "no neighbour", which saves the branches.
-  std::vector<Range> ranges_;
+  std::pmr::vector<Range> ranges_;
   RangeId spare_ = 0;  // Unused records, chained through `above`.
   size_t spare_count_ = 0;
   std::vector<std::unique_ptr<SizeBins>> lists_;

@@ -16,7 +16,7 @@ constexpr Bytes RoundRequest(Bytes size) { return AlignUp(size, kQuantum); }
 using RangeId = uint32_t;  // 0 is none.
 inline constexpr unsigned kRangeIdBits = 26;
 
-using ListId = uint16_t;             // Enough for three lists in each of 2^14 streams.
+using ListId = uint16_t;  // Enough for three lists in each of 2^14 streams and 2^8 kinds.
 inline constexpr ListId kTaken = 0;  // The "list" of a range that is not free.
 
 // The pool's words in a taken range's record, so that a buffer costs one record and one lookup.
@@ -27,6 +27,12 @@ struct Tenant {
   uint32_t holder;
   uint32_t extras;
   uint32_t stream;
+};
+
+// Also the pool's: a freed region that keeps its driver's object.
+struct IdleObject {
+  uint64_t object;
+  RangeId next;
 };
 
 struct Vacancy {
@@ -45,14 +51,17 @@ struct Range {
   RangeId below = 0;  // The neighbours by address, within one span.
   RangeId above = 0;
   ListId list = kTaken;
-  uint8_t arena = 0;                // Inherited from its span.
+  uint8_t arena = 0;  // Inherited from its span, like its kind of memory.
+  uint8_t kind = 0;
   uint32_t generation = kNoBuffer;  // Set by the pool while the range is a live buffer.
   union {
     Vacancy vacancy{};
     Tenant tenant;
+    IdleObject idle_object;
   };
 
   [[nodiscard]] Address end() const { return address + size; }
+  [[nodiscard]] bool spans_alone() const { return below == 0 && above == 0; }
   [[nodiscard]] bool Holds(Bytes wanted, Bytes alignment) const {
     return AlignUp(address, alignment) - address + wanted <= size;
   }

@@ -14,6 +14,7 @@ enum Arena : uint8_t {
   kStitched,    // Idle pages under new addresses.
   kEmpty,
   kWrapped,
+  kCrop,
 };
 
 inline constexpr size_t kListedArenas = kWholeBlock + 1;

@@ -8,11 +8,16 @@ namespace memweir {
 struct Want {
   Bytes size = 0;  // Rounded.
   Bytes alignment = kQuantum;
+  MemoryKind kind = 0;
+  bool dedicated = false;
+  Dedication dedication;
   const Lists* own = nullptr;  // Its stream's cache, if it has one.
   Bytes headroom = kNoLimit;   // How much the pool may grow for it.
   MemoryInfo device;
   bool refused = false;  // The driver has refused what the headroom allowed.
   bool stitching_failed = false;
+  Bytes largest_block = kNoLimit;  // Lowered each time that a block is refused.
+  RangeId supplied = 0;  // The block that Supply has just added, until the lock is next dropped.
 };
 
 // Whether a trim gives back a page or block that takes it below what it should keep.
@@ -36,6 +41,11 @@ class Backing : Immovable {
 
   // Gives back idle memory until `keep` is held or none is left. Returns how much.
   virtual Bytes Trim(Bytes keep, Overshoot overshoot) = 0;
+
+  // The block under a taken range's address. It stays for as long as the range does.
+  [[nodiscard]] virtual BlockOffset Locate(Address /*address*/) const { return {}; }
+  // Its blocks or pages.
+  [[nodiscard]] virtual size_t piece_count() const = 0;
 };
 
 inline Status NoRoom(const Want& want) {

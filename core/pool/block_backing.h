@@ -6,11 +6,21 @@
 
 namespace memweir {
 
+// A user's limits on blocks. 0 is no limit.
+struct BlockLimits {
+  Bytes min_size = 0;
+  Bytes max_size = 0;
+  uint64_t max_count = 0;
+
+  [[nodiscard]] bool any() const { return (min_size | max_size | max_count) != 0; }
+};
+
 // The pool without virtual memory. Blocks scale with the pool, a request that would fill much of
 // one gets a block of its own, and empty blocks go back only when a new one would raise the peak.
 class BlockBacking final : public Backing {
  public:
-  explicit BlockBacking(PoolState& state) : state_(state) {}
+  // Throws if the limits contradict each other or the device.
+  BlockBacking(PoolState& state, const BlockLimits& limits);
   ~BlockBacking() override;
 
   RangeId TakeCached(const Want& want) override;
@@ -18,6 +28,8 @@ class BlockBacking final : public Backing {
   void Unstitch(RangeId /*id*/, const Lists& /*lists*/, Key /*stream*/,
                 uint64_t /*point*/) noexcept override {}
   Bytes Trim(Bytes keep, Overshoot overshoot) override;
+  [[nodiscard]] BlockOffset Locate(Address address) const override;
+  [[nodiscard]] size_t piece_count() const override { return blocks_.size() + unlisted_; }
 
  private:
   struct Shape {
@@ -25,13 +37,23 @@ class BlockBacking final : public Backing {
     Bytes size;
   };
 
+  void CheckSize(const Want& want) const;
+  [[nodiscard]] bool AtCountLimit() const { return blocks_.size() + unlisted_ >= most_blocks_; }
+  [[nodiscard]] Bytes LeastBlockFor(const Want& want) const;
   [[nodiscard]] Shape ShapeFor(const Want& want) const;
-  Status AddBlock(Shape shape, Bytes alignment);
-  Bytes ReleaseEmpty(Bytes wanted, Overshoot overshoot = Overshoot::kAllowed);
+  RangeId TakeDedicated(const Want& want);
+  Status AddBlock(Shape shape, Want& want);
+  // With `like`, only blocks of that kind's heap.
+  Bytes ReleaseEmpty(Bytes wanted, Overshoot overshoot = Overshoot::kAllowed,
+                     const MemoryKind* like = nullptr);
 
   PoolState& state_;
+  BlockLimits limits_;
+  Bytes smallest_;
+  Bytes largest_;
+  uint64_t most_blocks_;
   std::map<Address, Physical> blocks_;
-
+  size_t unlisted_ = 0;  // Blocks in a driver call, or whose release failed.
   Bytes most_held_ = 0;  // Since the last trim.
 };
 

@@ -18,7 +18,7 @@ RangeId Buffers::ByAddress(Address address) {
 
 void Buffers::BeginHeld(const Range& range) noexcept {
   Holders::Holder& holder = holders_[range.tenant.holder];
-  const Bytes active = ActiveBytes(range);
+  const Bytes active = range.size;
   const Bytes wrapped = range.arena == kWrapped ? active : 0;
   holder.requested += range.tenant.requested;
   ++holder.buffers;
@@ -44,7 +44,7 @@ void Buffers::EndHeld(const Range& range) noexcept {
 
 void Buffers::DeactivateHeld(const Range& range) noexcept {
   Holders::Holder& holder = holders_[range.tenant.holder];
-  const Bytes active = ActiveBytes(range);
+  const Bytes active = range.size;
   const Bytes wrapped = range.arena == kWrapped ? active : 0;
   --holder.users;
   accounts_.Refund(holder.account.get(), active - wrapped);
@@ -56,8 +56,9 @@ void Buffers::DeactivateHeld(const Range& range) noexcept {
 
 void Buffers::SetPending(RangeId id, bool pending) noexcept {
   const Range& range = state_.placement[id];
+  state_.counters.pending_buffers += pending ? 1 : UINT64_MAX;
   if (range.arena == kWrapped) return;
-  const uint64_t change = pending ? ActiveBytes(range) : 0 - ActiveBytes(range);
+  const uint64_t change = pending ? range.size : 0 - range.size;
   state_.counters.pending += change;
   if (range.tenant.holder == 0) return;
   ForEachUpwards(holders_[range.tenant.holder].account.get(),
@@ -83,7 +84,9 @@ Extras& Buffers::ExtrasOf(RangeId id) {
 
 void Buffers::DropExtras(const Range& range) noexcept {
   Extras& extras = extras_[range.tenant.extras - 1];
+  // The last added goes first: the driver lets go before the memory does.
   state_.farewells.Add(std::move(extras.adopted));
+  state_.farewells.Add(std::move(extras.import));
   extras.uses.clear();  // Its capacity serves the next buffer.
   extras = {.uses = std::move(extras.uses)};
   vacant_extras_.push_back(range.tenant.extras);

@@ -21,7 +21,21 @@ struct Grant {
 // What few buffers need, kept out of the record that all have.
 struct Extras {
   std::vector<Key> uses;  // Further streams.
+  uint64_t references = 1;
+  uint64_t holds = 0;  // By crops, and by calls that have dropped the lock.
+  uint64_t mappings = 0;
+  uint64_t mappings_in_family = 0;  // Of a root and its crops together.
+  RangeId owner = 0;                // A crop's root.
+  bool exported = false;
+  // What earlier frees asked for, until the last.
+  bool was_shared = false;
+  bool after_all_work = false;
+  bool reclaim = false;
+
+  uint64_t object = 0;  // The driver's, for this buffer alone.
+  bool unmappable = false;
   std::unique_ptr<Foreign> adopted;
+  std::unique_ptr<Import> import;
   bool read_only = false;
   bool host_accessible = false;
   // Once freed: the streams that it waits for, and the one whose cache it then goes to.
@@ -36,14 +50,12 @@ class Buffers {
  public:
   // Generations count on from `first_generation`, so that a former device's handles stay stale.
   Buffers(PoolState& state, uint64_t first_generation)
-      : state_(state), addresses_(state.placement), first_generation_(first_generation) {}
+      : state_(state), addresses_(state.placement), next_generation_(first_generation) {}
 
   Accounts& accounts() { return accounts_; }
   [[nodiscard]] const Accounts& accounts() const { return accounts_; }
   Holders& holders() { return holders_; }
-  [[nodiscard]] uint64_t next_generation() const {
-    return first_generation_ + state_.counters.num_allocs;
-  }
+  [[nodiscard]] uint64_t next_generation() const { return next_generation_; }
 
   // Both throw unless there is such a live buffer.
   [[nodiscard]] RangeId ByKey(BufferKey key) const {
@@ -56,21 +68,27 @@ class Buffers {
   }
   RangeId ByAddress(Address address);
 
-  static Bytes ActiveBytes(const Range& range) {
-    return range.arena == kWrapped ? range.tenant.requested : RoundRequest(range.tenant.requested);
+  static BufferKey KeyOf(const Range& range, RangeId id) {
+    return (BufferKey{range.generation} << kRangeIdBits) | id;
+  }
+
+  // Gives a taken range a handle. By itself, that is all a crop needs.
+  BufferKey Name(RangeId id, Bytes requested, HolderId holder) noexcept {
+    Range& range = state_.placement[id];
+    range.generation = static_cast<uint32_t>(next_generation_++ & kGenerationMask);
+    range.tenant = {.requested = requested, .holder = holder};
+    return KeyOf(range, id);
   }
 
   Grant Begin(RangeId id, Bytes requested, Stream* stream, HolderId holder) noexcept {
     Counters& counters = state_.counters;
     Range& range = state_.placement[id];
-    const uint64_t generation = next_generation() & kGenerationMask;
-    range.generation = static_cast<uint32_t>(generation);
-    range.tenant = {.requested = requested, .holder = holder};
+    const BufferKey key = Name(id, requested, holder);
     if (stream != nullptr) {
       range.tenant.stream = static_cast<uint32_t>(stream->key);
       stream->inherited = stream->newest_cached;
     }
-    const Bytes active = ActiveBytes(range);
+    const Bytes active = range.size;
     ++counters.num_allocs;
     counters.requested.Add(requested);
     counters.active.Add(active);
@@ -78,7 +96,7 @@ class Buffers {
     counters.recently_needed = std::max(counters.recently_needed, counters.pooled());
     if (holder != 0) BeginHeld(range);
     if (addresses_.built()) addresses_.Add(id);
-    return {.key = (generation << kRangeIdBits) | id, .address = range.address};
+    return {.key = key, .address = range.address};
   }
 
   void End(RangeId id) noexcept {
@@ -92,7 +110,7 @@ class Buffers {
 
   void Deactivate(RangeId id) noexcept {
     const Range& range = state_.placement[id];
-    state_.counters.active.Subtract(ActiveBytes(range));
+    state_.counters.active.Subtract(range.size);
     if (range.tenant.holder != 0) DeactivateHeld(range);
     if (range.tenant.extras != 0) DropExtras(range);
   }
@@ -103,17 +121,17 @@ class Buffers {
   // After ReserveExtras, the next ExtrasOf cannot fail. It makes them if the buffer has none.
   void ReserveExtras();
   Extras& ExtrasOf(RangeId id);
+  void DropExtras(const Range& range) noexcept;
 
  private:
   [[noreturn]] static void ThrowStale();
   void BeginHeld(const Range& range) noexcept;
   void EndHeld(const Range& range) noexcept;
   void DeactivateHeld(const Range& range) noexcept;
-  void DropExtras(const Range& range) noexcept;
 
   PoolState& state_;
   AddressIndex addresses_;
-  uint64_t first_generation_;
+  uint64_t next_generation_;
   Accounts accounts_;
   Holders holders_;
   std::vector<Extras> extras_;

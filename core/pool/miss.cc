@@ -12,8 +12,6 @@ namespace {
 // Bounds on a search that other threads keep overtaking. Alone, it takes a few steps.
 constexpr int kMostSteps = 100'000;
 constexpr int kMostContests = 256;
-// A stream's source cannot be interrupted, so a parked request asks in turns of this length.
-constexpr std::chrono::milliseconds kParkingTurn{1};
 constexpr std::chrono::seconds kLongestDriverWait{10};
 constexpr size_t kHoldersInError = 5;
 
@@ -26,19 +24,30 @@ os::Clock::time_point StartOrGet(std::optional<os::Clock::time_point>& deadline,
 
 }  // namespace
 
-Miss::Miss(Pool& pool, const Request& request, Goal goal)
+Miss::Miss(Pool& pool, const Request& request, const Fit& fit, Goal goal)
     : pool_(pool),
       state_(pool.state_),
       request_(request),
+      fit_(fit),
       goal_(goal),
       stream_(request.stream != 0 ? &state_.streams.Open(request.stream) : nullptr),
-      want_{.size = goal == Goal::kRoom ? request.size : RoundRequest(request.size),
-            .alignment = std::max(request.alignment, kQuantum)} {
+      want_{.size = fit.size,
+            .alignment = fit.alignment,
+            .dedicated = fit.dedicated,
+            .dedication = fit.dedication} {
+  TurnTo(0);
   if (stream_ != nullptr) ++stream_->pins;
 }
 
 Miss::~Miss() {
   if (stream_ != nullptr) pool_.recycler_.Unpin(*stream_);
+}
+
+void Miss::TurnTo(size_t candidate) {
+  want_.kind = fit_.kinds.at(candidate);
+  want_.refused = want_.stitching_failed = false;
+  want_.largest_block = kNoLimit;
+  state_.UseKind(want_.kind);
 }
 
 Grant Miss::Run() {
@@ -69,18 +78,43 @@ Grant Miss::Run() {
 }
 
 bool Miss::TryServe() {
+  const AtScopeEnd stale([&] { want_.supplied = 0; });
+  if (TryTake()) return true;
+  if (!fit_.own_object || request_.cached_only || !Placeable()) return false;
+  // The object is made first and cached, since the request must be admitted again afterwards.
+  const RangeId id = pool_.backing_->TakeCached(want_);
+  if (id == 0) return false;
+  pool_.objects_.Make(id);
+  return TryTake();
+}
+
+bool Miss::Placeable() const {
+  return admission_.excess == 0 && want_.size <= kLargestSize && want_.alignment <= kLargestSize;
+}
+
+bool Miss::TryTake() {
   // Looked up each time: another thread may have closed it while the lock was dropped.
   Account* account = pool_.AccountOrNull(request_.account);
   admission_ = pool_.Admit(account, want_.size, goal_ == Goal::kRoom);
   if (admission_.excess != 0) return false;
   if (goal_ == Goal::kRoom) return MissingRoom() == 0;
-  if (want_.size > kLargestSize || want_.alignment > kLargestSize) return false;
+  if (!Placeable()) return false;
 
   const HolderId holder = pool_.buffers_.holders().Intern(account, request_.tag);
   want_.own = stream_ != nullptr && stream_->cache.back() != kTaken ? &stream_->cache : nullptr;
-  const RangeId id = pool_.backing_->TakeCached(want_);
-  if (id != 0) grant_ = pool_.buffers_.Begin(id, request_.size, stream_, holder);
-  return id != 0;
+  const bool has_extras = fit_.own_object || fit_.unmappable;
+  if (has_extras) pool_.buffers_.ReserveExtras();
+  const ObjectCache::Region region =
+      fit_.own_object ? pool_.objects_.Take(want_)
+                      : ObjectCache::Region{.id = pool_.backing_->TakeCached(want_)};
+  if (region.id == 0) return false;
+  grant_ = pool_.buffers_.Begin(region.id, request_.size, stream_, holder);
+  if (has_extras) {
+    Extras& extras = pool_.buffers_.ExtrasOf(region.id);
+    extras.object = region.object;
+    extras.unmappable = fit_.unmappable;
+  }
+  return true;
 }
 
 // Reserved room must lie in the headroom: in the cache, others could cut it to pieces.
@@ -91,21 +125,38 @@ Bytes Miss::MissingRoom() const {
 }
 
 bool Miss::Search() {
-  want_.refused = want_.stitching_failed = false;
+  do {
+    TurnTo(0);
+    if (SearchKind()) return true;
+    // If no other kind serves either, it is the first choice that is waited for and explained.
+    const Want first = want_;
+    const Status refusal = refusal_;
+    for (size_t candidate = 1; candidate < fit_.kind_count && admission_.excess == 0; ++candidate) {
+      TurnTo(candidate);
+      if (SearchKind()) return true;
+    }
+    want_ = first;
+    refusal_ = refusal;
+  } while (WaitForInFlight());
+  return false;
+}
+
+bool Miss::SearchKind() {
   for (;;) {
     Refresh();
     if (TryServe()) return true;
     const bool progress = admission_.excess == 0 && ++steps_ < kMostSteps && Supply();
     // Before the lock is dropped again, so that no other thread takes what was supplied.
     if (TryServe()) return true;
-    if (!progress && !WaitForDriverCalls() && !WaitForInFlight()) return false;
+    if (!progress && !WaitForDriverCalls()) return false;
   }
 }
 
 void Miss::Refresh() {
   pool_.recycler_.PollSources();
   const uint64_t calls_before = state_.driver_calls_done;
-  want_.device = pool_.SampleDevice(want_.size);
+  want_.device = pool_.SampleDevice(want_.size, want_.kind);
+  if (!want_.device.health.ok()) throw DriverError(want_.device.health);
   contested_ = state_.driver_calls_done != calls_before ||
                state_.driver_calls_running > DriverCallsOnThisThread();
 
@@ -119,12 +170,13 @@ void Miss::Refresh() {
 
 bool Miss::Supply() {
   refusal_ = {};
+  if (pool_.objects_.DestroyAll()) return true;
   if (goal_ == Goal::kRoom) {
     const Bytes keep = SaturatingSub(state_.counters.held(), MissingRoom());
     return pool_.backing_->Trim(keep, Overshoot::kAllowed) != 0;
   }
   if (want_.size > state_.counters.cached() + want_.device.headroom()) return false;
-  if (want_.size > kLargestSize || want_.alignment > kLargestSize) {
+  if (!Placeable()) {
     refusal_ = Status::OutOfMemory("the device has no addresses of that size and alignment");
     return false;
   }
@@ -132,10 +184,11 @@ bool Miss::Supply() {
   const Status status = pool_.backing_->Supply(want_);
   if (stream_ != nullptr) pool_.recycler_.Recheck(*stream_);
   if (status.ok()) return true;
-  if (status.kind == Status::Kind::kFailed) {
-    throw Error(Code::kInternal, "the driver of " + pool_.name() + " failed: " + status.why);
+  if (status.kind == Status::Kind::kFailed) throw DriverError(status);
+  if (state_.driver_calls_done == calls_before) {  // The figures or a limit said no.
+    if (status.kind == Status::Kind::kOutOfMemory) refusal_ = status;
+    return false;
   }
-  if (state_.driver_calls_done == calls_before) return false;  // The figures said no.
   if (status.kind == Status::Kind::kOverBudget) {
     contested_ = true;
     return false;
@@ -180,19 +233,7 @@ bool Miss::Park() {
   const os::Clock::time_point deadline = StartOrGet(park_deadline_, pool_.config_.park_timeout);
   if (os::Clock::now() >= deadline) return false;
   if (!std::exchange(parked_, true)) ++state_.counters.num_parks;
-
-  const os::Clock::time_point turn_end = std::min(deadline, os::Clock::now() + kParkingTurn);
-
-  bool any_source = false;
-  bool further = false;
-  state_.streams.ForEach([&](Stream& stream) {
-    if (!stream.worth_asking() || further) return;
-    any_source = true;
-    const auto left = std::max(turn_end - os::Clock::now(), os::Clock::duration(1));
-    further = pool_.recycler_.AskSource(stream, left);
-  });
-  // A source may answer at once without progress; the rest of the turn is then slept.
-  if (!further) state_.WaitForChange(any_source ? turn_end : deadline);
+  pool_.recycler_.WaitForStreams(deadline);
   return true;
 }
 
@@ -222,6 +263,7 @@ Error Miss::Diagnose() {
   const Stream* usable = pool_.mode() == PoolMode::kPages ? stream_ : nullptr;
   const Bytes streams_cache = pool_.recycler_.CachedByStreams(usable);
   const Bytes granularity = state_.traits.granularity;
+  // A back end may not say how much it has, and then only its refusal shows that it is full.
   const Bytes total = std::max(device.total, counters.held());
   const Bytes free = std::min(device.grantable, total - counters.held());
   OutOfMemory state{

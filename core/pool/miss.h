@@ -8,7 +8,8 @@ namespace memweir {
 
 // One request that the warm path could not serve. In order, it tries:
 //   1. all of the cache that it may use, and what other streams have retired;
-//   2. idle pages under new addresses, or growth, giving back what is in the way;
+//   2. idle pages under new addresses, or growth, giving back what is in the way; then both again
+//      for each further kind of memory that would do;
 //   3. memory in flight: its stream waits on the device, or else the caller parks;
 //   4. the request's reclaim callback, then the failure handlers;
 // and then throws an error that explains itself.
@@ -17,15 +18,19 @@ class Miss : Immovable {
   // Room is what a reservation needs: admission, but no memory.
   enum class Goal : uint8_t { kBuffer, kRoom };
 
-  Miss(Pool& pool, const Request& request, Goal goal);
+  Miss(Pool& pool, const Request& request, const Fit& fit, Goal goal);
   ~Miss();
 
   Grant Run();
 
  private:
+  void TurnTo(size_t candidate);
   bool TryServe();
+  bool TryTake();
+  [[nodiscard]] bool Placeable() const;
   [[nodiscard]] Bytes MissingRoom() const;
   bool Search();
+  bool SearchKind();
   void Refresh();
   bool Supply();
   bool WaitForDriverCalls();
@@ -38,6 +43,7 @@ class Miss : Immovable {
   Pool& pool_;
   PoolState& state_;
   const Request& request_;
+  const Fit& fit_;
   Goal goal_;
   Stream* stream_ = nullptr;
   Want want_;

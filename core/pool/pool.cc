@@ -1,9 +1,9 @@
 #include "core/pool/pool.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
-#include "core/pool/block_backing.h"
 #include "core/pool/miss.h"
 #include "core/pool/pages/paged_backing.h"
 
@@ -24,14 +24,23 @@ Pool::Pool(os::Mutex& mutex, std::unique_ptr<Provider> provider, PoolConfig conf
       terminal_(std::move(provider)),
       log_(*terminal_),
       budget_(log_, config_.budget),
-      state_(mutex, budget_),
+      state_(mutex, budget_, config_.bookkeeping),
       buffers_(state_, config_.first_generation),
+      conforms_all_(state_.traits.conforms_all || config_.nearest_multiple != 0),
       backing_(ChooseBacking()),
-      recycler_(state_, buffers_, *backing_),
-      failures_(config_.track_failures) {}
+      objects_(state_, *backing_),
+      recycler_(state_, buffers_, *backing_, objects_),
+      references_(state_, buffers_, recycler_),
+      failures_(config_.track_failures, config_.ordinal) {}
 
 std::unique_ptr<Backing> Pool::ChooseBacking() {
-  if (config_.mode != PoolMode::kBlocks) {
+  if (config_.blocks.any() && config_.mode == PoolMode::kPages) {
+    throw Error(Code::kInvalidArgument, "limits on blocks contradict mode=pages");
+  }
+  if (config_.blocks.min_size > config_.budget) {
+    throw Error(Code::kInvalidArgument, "min_block_size contradicts the budget, which is smaller");
+  }
+  if (config_.mode != PoolMode::kBlocks && !config_.blocks.any()) {
     Status status = Status::Failed("the device has no virtual memory");
     if (state_.traits.pages != ProviderTraits::Pages::kNone) {
       auto paged = std::make_unique<PagedBacking>(state_);
@@ -47,24 +56,49 @@ std::unique_ptr<Backing> Pool::ChooseBacking() {
     }
   }
   config_.mode = PoolMode::kBlocks;
-  return std::make_unique<BlockBacking>(state_);
+  return std::make_unique<BlockBacking>(state_, config_.blocks);
+}
+
+Fit Pool::Conform(Bytes size, Bytes alignment, const Properties* properties) {
+  if ((alignment & (alignment - 1)) != 0) {
+    throw Error(Code::kInvalidArgument,
+                "the alignment " + std::to_string(alignment) + " is not a power of two");
+  }
+  const Properties wanted = properties != nullptr ? *properties : Properties();
+  Fit fit{.size = size, .alignment = alignment, .dedicated = wanted.dedicated};
+  fit.dedicated &= config_.mode == PoolMode::kBlocks;
+  // A back end may round to something else than we do, so the two take turns until they agree.
+  constexpr int kMostTurns = 64;
+  for (int turn = 0; turn < kMostTurns; ++turn) {
+    const Bytes step = fit.dedicated ? state_.traits.granularity : kQuantum;
+    const Bytes multiple = std::lcm(step, std::max<Bytes>(config_.nearest_multiple, 1));
+    if (fit.size > kNoLimit - (multiple - 1)) {
+      throw Error(Code::kInvalidArgument,
+                  "the size " + std::to_string(size) + " overflows 64 bits when it is rounded up");
+    }
+
+    const Bytes before = std::exchange(fit.size, (fit.size + multiple - 1) / multiple * multiple);
+    fit.alignment = std::max(fit.alignment, kQuantum);
+    if (state_.regions == nullptr || fit.size > kLargestSize || (turn != 0 && before == fit.size)) {
+      if (fit.dedication.image != 0 || fit.dedication.buffer != 0) fit.dedication.size = size;
+      return fit;
+    }
+    const Unlocked unlocked(state_);
+    state_.regions->Conform(wanted, fit);
+  }
+  throw Error(Code::kInternal, "the back end's conform_region never agrees with our rounding");
 }
 
 Grant Pool::AllocateSlowly(Request request) {
-  if ((request.alignment & (request.alignment - 1)) != 0) {
-    throw Error(Code::kInvalidArgument,
-                "the alignment " + std::to_string(request.alignment) + " is not a power of two");
-  }
-  if (RoundRequest(request.size) < request.size) {
-    throw Error(Code::kInvalidArgument, "the size " + std::to_string(request.size) +
-                                            " overflows 64 bits when it is rounded up");
-  }
+  if (request.cached_only && state_.traits.conforms_all) return {};  // That would be a callback.
+  const Fit fit = Conform(request.size, request.alignment, request.properties);
   if (over_budget_ && !request.cached_only) ShrinkToBudget();
-  if (request.size != 0) return Miss(*this, request, Miss::Goal::kBuffer).Run();
+  if (request.size != 0) return Miss(*this, request, fit, Miss::Goal::kBuffer).Run();
 
   Stream* stream = request.stream != 0 ? &state_.streams.Open(request.stream) : nullptr;
   const HolderId holder = buffers_.holders().Intern(AccountOrNull(request.account), request.tag);
   state_.placement.Reserve(1);
+  ++state_.counters.unplaced_buffers;
   return buffers_.Begin(state_.placement.AddSpan(0, 0, kEmpty), 0, stream, holder);
 }
 
@@ -78,32 +112,8 @@ Admission Pool::Admit(const Account* account, Bytes size, bool reserving) {
   return admission;
 }
 
-void Pool::RecordUse(RangeId buffer, Key stream) {
-  const Key key = state_.streams.Open(stream).key;
-  if (state_.placement[buffer].tenant.stream == static_cast<uint32_t>(key)) return;
-  std::vector<Key>& uses = buffers_.ExtrasOf(buffer).uses;
-  if (std::ranges::find(uses, key) != uses.end()) return;
-  // A long-lived buffer may meet any number of short-lived streams.
-  std::erase_if(uses, [&](Key use) { return state_.streams.Find(use) == nullptr; });
-  uses.push_back(key);
-}
-
-BufferInfo Pool::Describe(RangeId buffer) {
-  const Range& range = state_.placement[buffer];
-  BufferInfo info{.address = range.address,
-                  .size = range.tenant.requested,
-                  .active = Buffers::ActiveBytes(range),
-                  .host_accessible = state_.traits.host_accessible};
-  if (range.arena == kWrapped) {
-    const Extras& extras = buffers_.ExtrasOf(buffer);
-    info.host_accessible = extras.host_accessible;
-    info.read_only = extras.read_only;
-    info.wrapped = true;
-  }
-  return info;
-}
-
-Grant Pool::Adopt(const Adoption& adoption, std::unique_ptr<Foreign>& owner) {
+Grant Pool::Adopt(const Adoption& adoption, std::unique_ptr<Foreign>& owner,
+                  std::unique_ptr<Import>& import) {
   Counters& counters = state_.counters;
   if (adoption.address == 0 && adoption.size != 0) {
     throw Error(Code::kInvalidArgument, "cannot adopt memory at a null address");
@@ -119,12 +129,14 @@ Grant Pool::Adopt(const Adoption& adoption, std::unique_ptr<Foreign>& owner) {
 
   const Address address = adoption.size != 0 ? adoption.address : 0;
   const RangeId id = state_.placement.AddSpan(address, adoption.size, kWrapped);
+  ++counters.unplaced_buffers;
   counters.reserved.Add(adoption.size);
   counters.wrapped += adoption.size;
   counters.wrapped_allocs += adoption.size != 0 ? 1 : 0;
   const Grant grant = buffers_.Begin(id, adoption.size, nullptr, holder);
   Extras& extras = buffers_.ExtrasOf(id);
   extras.adopted = std::move(owner);
+  extras.import = std::move(import);
   extras.read_only = adoption.read_only;
   extras.host_accessible = adoption.host_accessible;
   return grant;
@@ -157,6 +169,7 @@ void Pool::Advance(Key key, uint64_t point) {
   Stream& stream = state_.streams.OpenOrDraining(key);
   CheckPoint(point);
   recycler_.Advance(stream, point != 0 ? point : stream.submitted);
+  objects_.DestroyDoomed();
 }
 
 Pool::Progress Pool::Query(Key key) {
@@ -164,7 +177,9 @@ Pool::Progress Pool::Query(Key key) {
   ++stream.pins;
   const AtScopeEnd unpin([&] { recycler_.Unpin(stream); });
   if (stream.worth_asking()) recycler_.AskSource(stream, {});
-  return {.submitted = stream.submitted, .completed = stream.completed()};
+  return {.submitted = stream.submitted,
+          .completed = stream.completed(),
+          .native = stream.source ? stream.source->native() : 0};
 }
 
 Key Pool::CreateAccount(Key parent, std::string_view name, Bytes limit, Bytes reserve) {
@@ -174,7 +189,7 @@ Key Pool::CreateAccount(Key parent, std::string_view name, Bytes limit, Bytes re
   if (reserve == 0) return account.key;
   try {
     const Request room{.size = reserve, .account = account.key};
-    Miss(*this, room, Miss::Goal::kRoom).Run();
+    Miss(*this, room, {.size = reserve, .alignment = kQuantum}, Miss::Goal::kRoom).Run();
   } catch (...) {
     accounts.Close(account);
     throw;
@@ -205,6 +220,7 @@ void Pool::SetBudget(Bytes budget) {
 
 void Pool::ShrinkToBudget() noexcept {
   try {
+    if (state_.counters.held() > budget()) objects_.DestroyAll();
     backing_->Trim(budget(), Overshoot::kAllowed);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call tries again.
   }
@@ -213,6 +229,7 @@ void Pool::ShrinkToBudget() noexcept {
 
 Bytes Pool::Trim(Bytes keep, bool idle_only) {
   recycler_.PollSources();
+  objects_.DestroyAll();
   Counters& counters = state_.counters;
   if (idle_only) {
     // With a little over, or each round would give back the ends of pages that the next one needs.
@@ -222,18 +239,44 @@ Bytes Pool::Trim(Bytes keep, bool idle_only) {
   return backing_->Trim(keep, idle_only ? Overshoot::kNever : Overshoot::kAllowed);
 }
 
+HolderTotal Pool::EndEverything() {
+  const os::Clock::time_point deadline = os::Clock::now() + config_.park_timeout;
+  for (recycler_.PollSources();; recycler_.WaitForStreams(deadline)) {
+    if (references_.exported() != 0) {
+      throw Error(Code::kFailedPrecondition, "cannot destroy the device: a view of it is exported");
+    }
+    if (state_.pins != 0) {
+      throw Error(Code::kFailedPrecondition, "cannot destroy the device: another call is using it");
+    }
+    bool idle = true;
+    state_.streams.ForEach([&](const Stream& stream) { idle = idle && stream.idle(); });
+    if (idle) break;
+    if (os::Clock::now() >= deadline) {
+      throw Error(Code::kDeadlineExceeded,
+                  "cannot destroy the device: work on its streams did not finish in time");
+    }
+  }
+  const Counters& counters = state_.counters;
+  HolderTotal live{.requested = counters.requested.current,
+                   .buffers = counters.num_allocs - counters.num_frees};
+  references_.EndAll();
+  state_.streams.ForEach([&](const Stream& stream) { DestroyStream(stream.key, true); });
+  buffers_.accounts().CloseAll();
+  return live;
+}
+
 void Pool::ResetPeaks() {
   state_.counters.ResetPeaks();
   buffers_.accounts().ResetPeaks();
 }
 
-MemoryInfo Pool::SampleDevice(Bytes about_to_acquire) {
+MemoryInfo Pool::SampleDevice(Bytes about_to_acquire, MemoryKind kind) {
   MemoryInfo info;
   {
     const Unlocked unlocked(state_);
-    info = state_.provider.Sample(about_to_acquire);
+    info = state_.provider.Sample(about_to_acquire, kind);
   }
-  ceiling_ = std::min(info.budget, state_.counters.held() + info.grantable);
+  if (kind == 0) ceiling_ = std::min(info.budget, state_.counters.held() + info.grantable);
   return info;
 }
 
@@ -243,7 +286,7 @@ Bytes Pool::LargestFreeRange(const std::function<bool(const Stream&)>& counts) c
     for (const ListId list : lists)
       largest = std::max(largest, state_.placement.LargestBytes(list));
   };
-  consider(state_.idle);
+  for (const MemoryKind kind : state_.kinds) consider(state_.idle_by_kind[kind]);
   state_.streams.ForEach([&](const Stream& stream) {
     if (stream.has_cache() && counts(stream)) consider(stream.cache);
   });

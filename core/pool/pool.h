@@ -9,7 +9,8 @@
 #include "core/accounting/budget_provider.h"
 #include "core/accounting/failure_tracker.h"
 #include "core/accounting/logging_provider.h"
-#include "core/pool/recycler.h"
+#include "core/pool/block_backing.h"
+#include "core/pool/regions/references.h"
 
 namespace memweir {
 
@@ -24,6 +25,10 @@ struct PoolConfig {
   std::chrono::milliseconds park_timeout = kDefaultParkTimeout;
   bool track_failures = true;
   uint64_t first_generation = 0;
+  int64_t ordinal = 0;
+  BlockLimits blocks;
+  Bytes nearest_multiple = 0;
+  std::pmr::memory_resource* bookkeeping = std::pmr::new_delete_resource();
 };
 
 struct Request {
@@ -35,6 +40,7 @@ struct Request {
   void (*reclaim)(void*) = nullptr;  // Tried once, before the failure handlers.
   void* reclaim_context = nullptr;
   bool cached_only = false;
+  const Properties* properties = nullptr;
 };
 
 struct Adoption {
@@ -44,15 +50,6 @@ struct Adoption {
   bool host_accessible = false;
   Key account = 0;
   std::string_view tag;
-};
-
-struct BufferInfo {
-  Address address = 0;
-  Bytes size = 0;
-  Bytes active = 0;
-  bool host_accessible = false;
-  bool read_only = false;
-  bool wrapped = false;
 };
 
 // One device's memory. Its methods are called with the mutex held, and may drop it for a while (see
@@ -69,7 +66,7 @@ class Pool : Immovable {
     const Bytes alignment = std::max(request.alignment, kQuantum);
     const bool ordinary = request.size - 1 < kLargestSize && alignment <= kLargestSize &&
                           (request.alignment & (request.alignment - 1)) == 0;
-    if (!ordinary || over_budget_) [[unlikely]] {
+    if (!ordinary || request.properties != nullptr || over_budget_ || conforms_all_) [[unlikely]] {
       return AllocateSlowly(request);
     }
     const Bytes size = RoundRequest(request.size);
@@ -88,7 +85,7 @@ class Pool : Immovable {
     if (stream != nullptr && stream->has_cache()) {
       id = placement.Find(stream->cache[arena], size, alignment);
     }
-    if (id == 0) id = placement.Find(state_.idle[arena], size, alignment);
+    if (id == 0) id = placement.Find(state_.idle()[arena], size, alignment);
     if (id == 0) [[unlikely]] {
       return AllocateSlowly(request);
     }
@@ -97,15 +94,21 @@ class Pool : Immovable {
   }
 
   void Free(RangeId buffer, const FreeOrder& order) {
-    recycler_.Free(buffer, order);
+    if (state_.placement[buffer].tenant.extras == 0) [[likely]] {
+      recycler_.Free(buffer, order);
+    } else {
+      references_.Release(buffer, order);
+      objects_.DestroyDoomed();
+    }
     if (over_budget_) [[unlikely]] {
       ShrinkToBudget();
     }
   }
-  void RecordUse(RangeId buffer, Key stream);
-  BufferInfo Describe(RangeId buffer);
-  // `owner` is taken on success only, and destroyed when the memory leaves.
-  Grant Adopt(const Adoption& adoption, std::unique_ptr<Foreign>& owner);
+  // The size is rounded here and nowhere else, but for the warm path's RoundRequest.
+  Fit Conform(Bytes size, Bytes alignment, const Properties* properties);
+  // `owner` and `import` are taken on success only, and destroyed when the memory leaves.
+  Grant Adopt(const Adoption& adoption, std::unique_ptr<Foreign>& owner,
+              std::unique_ptr<Import>& import);
 
   // `source`, which may be null, is taken on success only.
   Key CreateStream(std::unique_ptr<StreamSource>& source);
@@ -116,6 +119,7 @@ class Pool : Immovable {
   struct Progress {
     uint64_t submitted;
     uint64_t completed;
+    uint64_t native;
   };
   Progress Query(Key key);
 
@@ -126,10 +130,18 @@ class Pool : Immovable {
   void SetBudget(Bytes budget);
   Bytes Trim(Bytes keep, bool idle_only);
   void ResetPeaks();
-  void PollStreams() { recycler_.PollSources(); }
+  void PollStreams() {
+    recycler_.PollSources();
+    objects_.DestroyDoomed();
+  }
+
+  // Waits for all work, then ends every buffer, stream and account. Returns what was still live.
+  HolderTotal EndEverything();
 
   // Drops the lock, so read the counters after it.
-  MemoryInfo SampleDevice(Bytes about_to_acquire = 0);
+  MemoryInfo SampleDevice(Bytes about_to_acquire = 0, MemoryKind kind = 0);
+  [[nodiscard]] BlockOffset Locate(Address address) const { return backing_->Locate(address); }
+  [[nodiscard]] size_t block_count() const { return backing_->piece_count(); }
   // In idle memory, and in the caches of the streams that `counts` accepts.
   [[nodiscard]] Bytes LargestFreeRange(const std::function<bool(const Stream&)>& counts) const;
 
@@ -140,6 +152,8 @@ class Pool : Immovable {
 
   PoolState& state() { return state_; }
   Buffers& buffers() { return buffers_; }
+  References& references() { return references_; }
+  [[nodiscard]] const PoolConfig& config() const { return config_; }
   FailureTracker& failures() { return failures_; }
   FailureHandlers& failure_handlers() { return failure_handlers_; }
   LoggingProvider& log() { return log_; }
@@ -168,10 +182,13 @@ class Pool : Immovable {
   BudgetProvider budget_;
   PoolState state_;
   Buffers buffers_;
+  bool conforms_all_;
   bool over_budget_ = false;  // Since it was lowered below what is held.
   Bytes ceiling_ = 0;         // The most that the pool could hold, when that was last sampled.
   std::unique_ptr<Backing> backing_;
+  ObjectCache objects_;
   Recycler recycler_;
+  References references_;
   FailureTracker failures_;
   FailureHandlers failure_handlers_;
   std::optional<Error> last_oom_;

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "core/accounting/counters.h"
+#include "core/base/foreign.h"
 #include "core/os/mutex.h"
 #include "core/placement/placement.h"
-#include "core/pool/foreign.h"
 #include "core/pool/streams.h"
-#include "core/provider/provider.h"
+#include "core/provider/region_driver.h"
 
 namespace memweir {
 
@@ -15,10 +15,29 @@ namespace memweir {
 // provider and users' code are called only inside one. Memory that such a call works on is taken
 // out of the free lists first. Range ids and plans from before it are stale afterwards.
 struct PoolState : Immovable {
-  PoolState(os::Mutex& lock, Provider& memory_provider)
-      : mutex(lock), provider(memory_provider), traits(memory_provider.traits()) {
-    for (ListId& list : idle) list = placement.NewList();
+  PoolState(os::Mutex& lock, Provider& memory_provider, std::pmr::memory_resource* bookkeeping)
+      : mutex(lock),
+        provider(memory_provider),
+        regions(memory_provider.regions()),
+        placement(bookkeeping),
+        traits(memory_provider.traits()) {
+    UseKind(0);
   }
+
+  // Makes a kind's lists, if this is its first use.
+  void UseKind(MemoryKind kind) {
+    if (idle_by_kind[kind].back() != kTaken) return;
+    MakeRoom(kinds);
+    MakeLists(idle_by_kind[kind]);
+    kinds.push_back(kind);
+  }
+  void MakeLists(Lists& lists) {
+    for (ListId& list : lists) {
+      if (list == kTaken) list = placement.NewList();
+    }
+  }
+  // Of kind 0, the only one on devices with pages or stream caches.
+  [[nodiscard]] const Lists& idle() const { return idle_by_kind[0]; }
 
   // Sleeps until memory may have come free, with the lock dropped.
   void WaitForChange(os::Clock::time_point deadline) {
@@ -29,9 +48,8 @@ struct PoolState : Immovable {
 
   os::Mutex& mutex;
   Provider& provider;
-  const ProviderTraits traits;
+  RegionDriver* regions;
   Placement placement;
-  Lists idle{};  // Cached memory that no work uses.
   Counters counters;
   Streams streams;
   os::Signal changed;
@@ -39,6 +57,9 @@ struct PoolState : Immovable {
   int pins = 0;  // Calls that have dropped the lock, and need the pool to stay.
   int driver_calls_running = 0;
   uint64_t driver_calls_done = 0;
+  std::array<Lists, kMemoryKinds> idle_by_kind{};  // Cached memory that no work uses.
+  std::vector<MemoryKind> kinds;
+  const ProviderTraits traits;
 };
 
 class Unlocked : Immovable {

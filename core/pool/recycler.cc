@@ -11,6 +11,7 @@ void Recycler::RecycleUnlisted(RangeId id, const Lists& lists, Key stream,
     backing_.Unstitch(id, lists, stream, point);
     return;
   }
+  --state_.counters.unplaced_buffers;
   if (range.arena == kWrapped) {
     Counters& counters = state_.counters;
     counters.reserved.Subtract(range.size);
@@ -20,19 +21,20 @@ void Recycler::RecycleUnlisted(RangeId id, const Lists& lists, Key stream,
   state_.placement.RemoveSpan(id);
 }
 
-void Recycler::MakeCache(Stream& stream) {
-  for (ListId& list : stream.cache) {
-    if (list == kTaken) list = state_.placement.NewList();
-  }
+bool Recycler::RecycleWithObject(RangeId id) noexcept {
+  const Extras& extras = buffers_.ExtrasOf(id);
+  const uint64_t object = extras.object;
+  const bool reclaim = extras.reclaim;
+  if (object == 0) return false;
+  buffers_.Deactivate(id);
+  objects_.Keep(id, object, reclaim);
+  state_.changed.NotifyAll();
+  return true;
 }
 
 void Recycler::FreeInFlight(RangeId id, Stream* stream, const FreeOrder& order) {
   const Tenant tenant = state_.placement[id].tenant;
-  if (order.point != 0 && order.stream == 0 && tenant.stream == 0) {
-    throw Error(Code::kInvalidArgument,
-                "a free at a point needs a stream, and the buffer has none");
-  }
-  CheckPoint(order.point);
+  CheckOrder(order, tenant.stream);
 
   uint64_t point = stream != nullptr ? stream->submitted : 0;
   if (stream != nullptr && order.point != 0) {
@@ -58,12 +60,13 @@ void Recycler::FreeInFlight(RangeId id, Stream* stream, const FreeOrder& order) 
     }
   }
   if (arena == kEmpty && tenant.extras == 0) uses_.clear();
-  if (home != nullptr) MakeCache(*home);
+  if (home != nullptr) state_.MakeLists(home->cache);
   for (const Use& use : uses_) MakeRoom(use.stream->waits);
   Extras* extras = uses_.empty() ? nullptr : &buffers_.ExtrasOf(id);
 
   // Nothing fails from here on.
   if (stream != nullptr) stream->submitted = std::max(stream->submitted, point);
+  if (tenant.extras != 0) buffers_.ExtrasOf(id).reclaim = order.reclaim;
   buffers_.End(id);
   if (extras == nullptr) {
     Recycle(id, home, home != nullptr ? point : 0);
@@ -116,7 +119,7 @@ void Recycler::Retire(Stream& stream) noexcept {
     stream.waits.pop_back();
     FinishWait(id);
   }
-  MoveCache(stream, stream.horizon, state_.idle, 0);
+  MoveCache(stream, stream.horizon, state_.idle(), 0);
 
   if (!stream.destroyed || !stream.idle() || stream.pins != 0) return;
   for (const ListId list : stream.cache) {
@@ -175,6 +178,23 @@ void Recycler::PollSources() noexcept {
   });
 }
 
+void Recycler::WaitForStreams(os::Clock::time_point deadline) noexcept {
+  // A stream's source cannot be interrupted, so it is asked in short turns.
+  const os::Clock::time_point turn_end =
+      std::min(deadline, os::Clock::now() + std::chrono::milliseconds(1));
+
+  bool any_source = false;
+  bool further = false;
+  state_.streams.ForEach([&](Stream& stream) {
+    if (!stream.worth_asking() || further) return;
+    any_source = true;
+    const auto left = std::max(turn_end - os::Clock::now(), os::Clock::duration(1));
+    further = AskSource(stream, left);
+  });
+  // A source may answer at once without progress; the rest of the turn is then slept.
+  if (!further) state_.WaitForChange(any_source ? turn_end : deadline);
+}
+
 Bytes Recycler::CachedByStreams(const Stream* except) const noexcept {
   Bytes total = 0;
   state_.streams.ForEach([&](const Stream& stream) {
@@ -189,7 +209,7 @@ bool Recycler::CanHandOver(const Stream::Wait& wait) const {
 }
 
 bool Recycler::WaitOnDevice(Stream& waiter) {
-  MakeCache(waiter);
+  state_.MakeLists(waiter.cache);
   // The stream that keeps the most from it; but first its own queue, which takes no wait at all.
   Stream* other = nullptr;
   Bytes most = 0;

@@ -5,6 +5,7 @@
 
 #include "core/pool/backing.h"
 #include "core/pool/buffers.h"
+#include "core/pool/regions/object_cache.h"
 
 namespace memweir {
 
@@ -13,7 +14,17 @@ struct FreeOrder {
   Key stream = 0;      // 0: the buffer's own.
   uint64_t point = 0;  // 0: all that was submitted.
   bool after_all_work = false;
+  bool reclaim = false;  // Its own object is destroyed, not cached.
 };
+
+// Throws for a point that cannot be meant.
+inline void CheckOrder(const FreeOrder& order, uint32_t buffers_stream) {
+  if (order.point != 0 && order.stream == 0 && buffers_stream == 0) {
+    throw Error(Code::kInvalidArgument,
+                "a free at a point needs a stream, and the buffer has none");
+  }
+  CheckPoint(order.point);
+}
 
 // Decides when freed memory may be given out again. It is in one of three places:
 //   idle       no work uses it;
@@ -21,8 +32,8 @@ struct FreeOrder {
 //   pending    it waits in the queue of each stream that may use it, and is still active.
 class Recycler {
  public:
-  Recycler(PoolState& state, Buffers& buffers, Backing& backing)
-      : state_(state), buffers_(buffers), backing_(backing) {}
+  Recycler(PoolState& state, Buffers& buffers, Backing& backing, ObjectCache& objects)
+      : state_(state), buffers_(buffers), backing_(backing), objects_(objects) {}
 
   void Free(RangeId id, const FreeOrder& order) {
     const Tenant& tenant = state_.placement[id].tenant;
@@ -47,6 +58,8 @@ class Recycler {
   // These drop the lock. The first returns whether the stream got further.
   bool AskSource(Stream& stream, std::chrono::nanoseconds timeout) noexcept;
   void PollSources() noexcept;
+  // Returns at the deadline, or earlier if anything may have changed.
+  void WaitForStreams(os::Clock::time_point deadline) noexcept;
 
   // Makes the waiter's later work wait for one other stream, whose freed memory it can then reuse.
   // False if there is no such stream, or the driver would not. Drops the lock; the waiter is
@@ -64,8 +77,12 @@ class Recycler {
 
   // `home`, if not null, has not reached `point`, and has its lists.
   void Recycle(RangeId id, Stream* home, uint64_t point) noexcept {
+    if (state_.placement[id].tenant.extras != 0 && RecycleWithObject(id)) [[unlikely]] {
+      return;
+    }
     buffers_.Deactivate(id);
-    const Lists& lists = home != nullptr ? home->cache : state_.idle;
+    const Lists& lists =
+        home != nullptr ? home->cache : state_.idle_by_kind[state_.placement[id].kind];
     if (home != nullptr) home->NoteCached(point);
     const uint8_t arena = state_.placement[id].arena;
     if (arena < kListedArenas) [[likely]] {
@@ -78,7 +95,7 @@ class Recycler {
 
   void RecycleUnlisted(RangeId id, const Lists& lists, Key stream, uint64_t point) noexcept;
   void FreeInFlight(RangeId id, Stream* stream, const FreeOrder& order);
-  void MakeCache(Stream& stream);
+  bool RecycleWithObject(RangeId id) noexcept;
   void FinishWait(RangeId id) noexcept;
   void Retire(Stream& stream) noexcept;
   [[nodiscard]] bool CanHandOver(const Stream::Wait& wait) const;
@@ -89,6 +106,7 @@ class Recycler {
   PoolState& state_;
   Buffers& buffers_;
   Backing& backing_;
+  ObjectCache& objects_;
   std::vector<Use> uses_;  // Scratch, kept for its capacity.
 };
 

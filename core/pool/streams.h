@@ -7,17 +7,9 @@
 
 #include "core/base/slot_table.h"
 #include "core/pool/arena.h"
-#include "core/pool/foreign.h"
+#include "core/provider/stream_source.h"
 
 namespace memweir {
-
-// Tells how far a stream's work has come. Called with no lock held.
-class StreamSource : public Foreign {
- public:
-  [[nodiscard]] virtual bool can_wait() const noexcept = 0;
-  // Blocks until `point` is reached, for `timeout` at most. Returns the point that was reached.
-  virtual uint64_t Wait(uint64_t point, std::chrono::nanoseconds timeout) noexcept = 0;
-};
 
 inline constexpr uint64_t kNoPoint = UINT64_MAX;
 

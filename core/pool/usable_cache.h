@@ -8,7 +8,7 @@ namespace memweir {
 class UsableCache {
  public:
   UsableCache(PoolState& state, const Want& want)
-      : placement_(state.placement), idle_(state.idle), want_(want) {}
+      : placement_(state.placement), idle_(state.idle_by_kind[want.kind]), want_(want) {}
 
   // The best fit in an arena, which may join neighbours from both lists. 0 if there is none.
   RangeId Take(Arena arena);

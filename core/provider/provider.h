@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <memory>
 #include <span>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "core/base/bytes.h"
 #include "core/base/scope.h"
 #include "core/base/slot_table.h"
+#include "core/provider/physical.h"
 
 namespace memweir {
 
@@ -18,12 +20,20 @@ struct [[nodiscard]] Status {
 
   static Status OverBudget() { return {Kind::kOverBudget, "the budget does not allow it"}; }
   static Status OutOfMemory(const char* why) { return {Kind::kOutOfMemory, why}; }
-  static Status Failed(const char* why) { return {Kind::kFailed, why}; }
+  static Status Failed(const char* why, Code code = Code::kInternal) {
+    return {Kind::kFailed, why, code};
+  }
   [[nodiscard]] bool ok() const { return kind == Kind::kOk; }
 
   Kind kind = Kind::kOk;
-  const char* why = "";  // Static text.
+  const char* why = "";         // Static text.
+  Code code = Code::kInternal;  // Of a failure.
 };
+
+inline Error DriverError(const Status& status) {
+  return {status.kind == Status::Kind::kFailed ? status.code : Code::kResourceExhausted,
+          std::string("the driver failed: ") + status.why};
+}
 
 enum class MemorySource : uint8_t {
   kUnknown,
@@ -42,6 +52,7 @@ struct MemoryInfo {
   Bytes grantable = 0;  // Free, less what we hold that the system does not count yet.
   Bytes budget = kNoLimit;
   Bytes budget_room = kNoLimit;
+  Status health;  // Not ok once the device is lost.
 
   [[nodiscard]] Bytes headroom() const { return std::min(grantable, budget_room); }
   [[nodiscard]] bool budget_is_the_limit() const { return budget_room < grantable; }
@@ -59,23 +70,21 @@ struct ProviderTraits {
   Bytes largest_page = 2 * kMiB;  // Above the granularity where mapping costs by the page.
   bool host_accessible = false;
   bool stream_ordered = false;  // Only streams touch it, so a stream may reuse its own frees.
-};
-
-// One piece of physical memory.
-struct Physical {
-  enum class Form : uint8_t { kBlock, kPage };
-
-  Form form = Form::kPage;
-  Bytes size = 0;
-  Bytes alignment = 0;  // Of a block.
-  uint64_t handle = 0;  // Set by Acquire. For a block, its address.
-  Ticket ticket;
+  bool imports = false;         // Host memory must be imported before the device can use it.
+  bool conforms_all = false;    // Even a request without properties must go to the RegionDriver.
+  Bytes largest_block = kLargestSize;
+  const char* largest_block_name = "";
+  uint64_t most_blocks = kNoLimit;
+  const char* most_blocks_refusal = "";
+  std::array<uint8_t, kMemoryKinds> heap_of{};
 };
 
 struct PageRef {
   uint64_t handle = 0;
   Bytes size = 0;
 };
+
+class RegionDriver;
 
 // Obtains memory, and decides nothing. Calls come from any thread, with no pool lock held.
 // A call that fails has changed nothing, except that a failed Release must not be repeated.
@@ -85,9 +94,11 @@ class Provider : Immovable {
 
   [[nodiscard]] virtual const ProviderTraits& traits() const noexcept = 0;
   [[nodiscard]] virtual const Ledger& ledger() const noexcept = 0;
+  virtual RegionDriver* regions() noexcept { return nullptr; }
 
-  // With `about_to_acquire`, figures that are a little old will do if they leave ample room for it.
-  virtual MemoryInfo Sample(Bytes about_to_acquire) noexcept = 0;
+  // The figures of a kind's heap. With `about_to_acquire`, figures that are a little old will do if
+  // they leave ample room for it.
+  virtual MemoryInfo Sample(Bytes about_to_acquire, MemoryKind kind) noexcept = 0;
 
   virtual Status Acquire(Physical& memory) noexcept = 0;
   // No work uses it, and a page is mapped nowhere.
@@ -114,8 +125,9 @@ class ProviderDecorator : public Provider {
 
   [[nodiscard]] const ProviderTraits& traits() const noexcept override { return inner_.traits(); }
   [[nodiscard]] const Ledger& ledger() const noexcept override { return inner_.ledger(); }
-  MemoryInfo Sample(Bytes about_to_acquire) noexcept override {
-    return inner_.Sample(about_to_acquire);
+  RegionDriver* regions() noexcept override { return inner_.regions(); }
+  MemoryInfo Sample(Bytes about_to_acquire, MemoryKind kind) noexcept override {
+    return inner_.Sample(about_to_acquire, kind);
   }
   Status Acquire(Physical& memory) noexcept override { return inner_.Acquire(memory); }
   Status Release(Physical& memory) noexcept override { return inner_.Release(memory); }
@@ -163,7 +175,28 @@ class TerminalProvider : public Provider {
     return Status::Failed("the ledger would underflow");
   }
 
+  // A back end overrides these if it has pages, or streams that can wait for each other.
+  Status ReserveAddresses(Bytes /*size*/, Bytes /*alignment*/,
+                          Address& /*address*/) noexcept override {
+    return Absent();
+  }
+  Status ReleaseAddresses(Address /*address*/, Bytes /*size*/) noexcept override {
+    return Absent();
+  }
+  Status Map(Address /*address*/, std::span<const PageRef> /*pages*/) noexcept override {
+    return Absent();
+  }
+  Status Unmap(Address /*address*/, Bytes /*size*/) noexcept override { return Absent(); }
+  Status Move(Address /*from*/, Address /*to*/, Bytes /*size*/) noexcept override {
+    return Absent();
+  }
+  Status OrderAfter(Key /*waiter*/, Key /*awaited*/, uint64_t /*point*/) noexcept override {
+    return Absent();
+  }
+
  private:
+  static Status Absent() { return Status::Failed("the device has no such operation"); }
+
   virtual Status Obtain(Physical& memory) noexcept = 0;
   virtual Status GiveBack(const Physical& memory) noexcept = 0;
 

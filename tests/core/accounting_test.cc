@@ -56,10 +56,10 @@ TEST_CASE("A budget admits first, refunds what was not acquired, and shares the 
   CHECK(budget.Acquire(over_budget).kind == Status::Kind::kOverBudget);
   CHECK(log.stats().memory_calls == 1);
   CHECK(budget.Acquire(over_capacity).kind == Status::Kind::kOutOfMemory);
-  CHECK(budget.Sample(0).budget_room == 4 * kMiB);
+  CHECK(budget.Sample(0, 0).budget_room == 4 * kMiB);
   // The release need not pass through the budget.
   REQUIRE(sim.Release(first).ok());
-  CHECK(budget.Sample(0).budget_room == 8 * kMiB);
+  CHECK(budget.Sample(0, 0).budget_room == 8 * kMiB);
 }
 
 TEST_CASE("A failure without a sample leaves the last sample in the report") {

@@ -50,7 +50,7 @@ class Machine : Immovable {
 TEST_CASE("Without a container limit the machine's figures hold") {
   const Machine machine;
   machine.LimitWithVersion2(65 * kGiB, kGiB, 0);
-  const MemoryInfo info = HostProvider(true, machine.reader()).Sample(0);
+  const MemoryInfo info = HostProvider(true, machine.reader()).Sample(0, 0);
   CHECK(info.source == MemorySource::kSystem);
   CHECK(info.total == 64 * kGiB);
   CHECK(info.free == 48 * kGiB);
@@ -59,7 +59,7 @@ TEST_CASE("Without a container limit the machine's figures hold") {
 TEST_CASE("A version 2 limit above our group is seen, and cached files count as free") {
   const Machine machine;
   machine.LimitWithVersion2(4 * kGiB, 3 * kGiB, 2 * kGiB);
-  const MemoryInfo info = HostProvider(true, machine.reader()).Sample(0);
+  const MemoryInfo info = HostProvider(true, machine.reader()).Sample(0, 0);
   CHECK(info.source == MemorySource::kCgroup);
   CHECK(info.total == 4 * kGiB);
   CHECK(info.free == 3 * kGiB);
@@ -103,7 +103,7 @@ TEST_CASE("The last limit holds while the system's files cannot be read") {
   machine.Write("/proc/meminfo", "");
   Physical page{.size = 200 * kMiB};
   CHECK(host.Acquire(page).kind == Status::Kind::kOutOfMemory);
-  CHECK(host.Sample(0).total == 100 * kMiB);
+  CHECK(host.Sample(0, 0).total == 100 * kMiB);
 }
 
 }  // namespace

@@ -83,7 +83,8 @@ uint64_t Rig::Use(const Held& held, size_t stream, bool declare) {
   const uint64_t point = oracle_.Submit(stream, held.claim);
   With([&](Pool& pool) {
     pool.Submit(stream_key(stream), point);
-    if (declare) pool.RecordUse(pool.buffers().ByKey(held.grant.key), stream_key(stream));
+    if (declare)
+      pool.references().RecordUse(pool.buffers().ByKey(held.grant.key), stream_key(stream));
   });
   return submitted_.at(stream) = point;
 }

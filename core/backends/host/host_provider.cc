@@ -30,7 +30,7 @@ HostProvider::HostProvider(bool huge_pages, os::SystemMemoryReader system)
               .value_or(Reading{.info = {.free = total, .total = total, .grantable = total}});
 }
 
-MemoryInfo HostProvider::Sample(Bytes about_to_acquire) noexcept {
+MemoryInfo HostProvider::Sample(Bytes about_to_acquire, MemoryKind /*kind*/) noexcept {
   const Bytes held = HostFootprint::held();
   const os::Clock::time_point now = os::Clock::now();
   Reading last;
@@ -83,7 +83,7 @@ std::optional<HostProvider::Reading> HostProvider::Read(Bytes held,
 }
 
 Status HostProvider::Obtain(Physical& memory) noexcept {
-  if (memory.size > Sample(memory.size).grantable) {
+  if (memory.size > Sample(memory.size, 0).grantable) {
     return Status::OutOfMemory("the machine or the container has too little memory");
   }
   if (memory.form == Physical::Form::kBlock) {
@@ -145,10 +145,6 @@ Status HostProvider::Move(Address from, Address to, Bytes size) noexcept {
   }
   os::Decommit(from, size);
   return {};
-}
-
-Status HostProvider::OrderAfter(Key /*waiter*/, Key /*awaited*/, uint64_t /*point*/) noexcept {
-  return Status::Failed("the CPU cannot be made to wait for a stream");
 }
 
 }  // namespace memweir

@@ -14,13 +14,12 @@ class HostProvider final : public TerminalProvider {
  public:
   explicit HostProvider(bool huge_pages, os::SystemMemoryReader system = os::SystemMemoryReader());
 
-  MemoryInfo Sample(Bytes about_to_acquire) noexcept override;
+  MemoryInfo Sample(Bytes about_to_acquire, MemoryKind kind) noexcept override;
   Status ReserveAddresses(Bytes size, Bytes alignment, Address& address) noexcept override;
   Status ReleaseAddresses(Address address, Bytes size) noexcept override;
   Status Map(Address address, std::span<const PageRef> pages) noexcept override;
   Status Unmap(Address address, Bytes size) noexcept override;
   Status Move(Address from, Address to, Bytes size) noexcept override;
-  Status OrderAfter(Key waiter, Key awaited, uint64_t point) noexcept override;
 
  private:
   Status Obtain(Physical& memory) noexcept override;

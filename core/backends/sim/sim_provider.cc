@@ -33,7 +33,7 @@ SimProvider::SimProvider(const SimConfig& config)
       capacity_(config.capacity),
       used_(std::min(config.outside, config.capacity)) {}
 
-MemoryInfo SimProvider::Sample(Bytes /*about_to_acquire*/) noexcept {
+MemoryInfo SimProvider::Sample(Bytes /*about_to_acquire*/, MemoryKind /*kind*/) noexcept {
   const std::scoped_lock lock(os::LeafMutex());
   const Bytes free = capacity_ - used_;
   return {.free = free, .total = capacity_, .source = MemorySource::kSimulated, .grantable = free};
@@ -153,10 +153,6 @@ Status SimProvider::Unmap(Address address, Bytes size) noexcept {
     mappings_.erase(first, last);
     return Status();
   });
-}
-
-Status SimProvider::Move(Address /*from*/, Address /*to*/, Bytes /*size*/) noexcept {
-  return Status::Failed("simulated pages are aliased, not moved");
 }
 
 // The pool's own timelines carry the wait out: see Streams::Gate.

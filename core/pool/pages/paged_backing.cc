@@ -57,7 +57,7 @@ PagedBacking::~PagedBacking() {
   stitcher_.reset();
   Provider& provider = state_.provider;
   for (const Arena arena : {kSmall, kLarge}) {
-    state_.placement.ForEach(state_.idle[arena], 0, [&](RangeId id) {
+    state_.placement.ForEach(state_.idle()[arena], 0, [&](RangeId id) {
       const Range& range = state_.placement[id];
       PageTable::Pages pages = pages_.Extract(range.address, range.size);
       if (provider.Unmap(range.address, range.size).ok()) ReleasePages(provider, pages);
@@ -201,7 +201,7 @@ Status PagedBacking::Grow(const Part& growth, const Want& want) {
     return step;
   });
   const uint8_t arena = placement[id].arena;
-  placement.PutBack(id, status.ok() ? state_.idle[arena] : holes_[arena]);
+  placement.PutBack(id, status.ok() ? state_.idle()[arena] : holes_[arena]);
   state_.counters.AddUnreleasable(lost);
   if (!status.ok()) return status;
   pages_.Insert(pages);
@@ -225,7 +225,7 @@ Bytes PagedBacking::ReleaseIdle(Bytes wanted, Overshoot overshoot) {
   Placement& placement = state_.placement;
   std::vector<Part> runs;
   for (const Arena arena : {kLarge, kSmall}) {
-    placement.ForEach(state_.idle[arena], state_.traits.granularity, [&](RangeId id) {
+    placement.ForEach(state_.idle()[arena], state_.traits.granularity, [&](RangeId id) {
       const Address first = pages_.BoundaryAtOrAbove(placement[id].address);
       const Address end = pages_.BoundaryAtOrBelow(placement[id].end());
       if (wanted == 0 || end <= first) return;
@@ -250,7 +250,7 @@ Bytes PagedBacking::ReleaseRun(RangeId run) noexcept {
   const Extent extent{placement[run].address, placement[run].size};
   const uint8_t arena = placement[run].arena;
   if (!stitcher_->UnmapAliases(extent)) {
-    placement.PutBack(run, state_.idle[arena]);
+    placement.PutBack(run, state_.idle()[arena]);
     return 0;
   }
   PageTable::Pages pages = pages_.Extract(extent.address, extent.size);
@@ -265,7 +265,7 @@ Bytes PagedBacking::ReleaseRun(RangeId run) noexcept {
   if (!unmapped.ok()) {
     pages_.Insert(pages);
     state_.counters.reserved.Add(extent.size);
-    placement.PutBack(run, state_.idle[arena]);
+    placement.PutBack(run, state_.idle()[arena]);
     return 0;
   }
   placement.PutBack(run, holes_[arena]);

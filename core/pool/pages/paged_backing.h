@@ -26,6 +26,8 @@ class PagedBacking final : public Backing {
   }
   Bytes Trim(Bytes keep, Overshoot overshoot) override;
 
+  [[nodiscard]] size_t piece_count() const override { return pages_.count(); }
+
  private:
   // Some of a free range or of a hole.
   struct Part {

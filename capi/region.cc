@@ -1,0 +1,123 @@
+#include "capi/region.h"
+
+#include <cstring>
+#include <string>
+
+#include "core/os/virtual_memory.h"
+
+namespace memweir::capi {
+namespace {
+
+// Read as a number: a caller may have stored anything in it.
+template <class Core, class Field>
+Core ToEnum(const Field& field, Core last, const char* name) {
+  int32_t value = 0;
+  std::memcpy(&value, &field, sizeof value);
+  if (value < 0 || value > static_cast<int32_t>(last)) {
+    throw Error(Code::kInvalidArgument,
+                "unknown " + std::string(name) + " " + std::to_string(value));
+  }
+  return static_cast<Core>(value);
+}
+
+// A call's lock, and the buffer that it names.
+struct Target {
+  explicit Target(MW_Buffer* buffer)
+      : pool(Unwrap(buffer), Access::kBuffer),
+        id(pool->buffers().ByKey(KeyOf(Unwrap(buffer)))),
+        contents(*pool, id) {}
+
+  Access pool;
+  RangeId id;
+  Contents contents;
+};
+
+}  // namespace
+
+std::optional<Properties> ToProperties(const MW_Properties* properties) {
+  if (properties == nullptr) return std::nullopt;
+  MW_CHECK_STRUCT(MW_Properties, properties, dedicated_buffer);
+  return Properties{
+      .visibility = ToEnum(properties->visibility, Visibility::kDeviceToHost, "visibility"),
+      .usage = ToEnum(properties->usage, Usage::kTransferBoth, "usage"),
+      .caching = ToEnum(properties->caching, Caching::kUncachedCoherent, "caching"),
+      .dedicated = properties->dedicated,
+      .own_object = properties->own_object,
+      .device_address = properties->device_address,
+      .memory_type_bits = properties->memory_type_bits,
+      .optimal_tiling = properties->optimal_tiling,
+      .dedicated_image = properties->dedicated_image,
+      .dedicated_buffer = properties->dedicated_buffer};
+}
+
+void CheckRegion(const MW_Region* region) { MW_CHECK_STRUCT(MW_Region, region, memory_type); }
+
+void FillRegion(const BufferInfo& info, MW_Region& region) {
+  const bool placed = info.place.block != nullptr;
+  const NativeBlock block = placed ? info.place.block->native : NativeBlock();
+  const Bytes offset = placed ? info.place.offset : 0;
+  region.block = block.memory;
+  region.block_offset = offset;
+  region.object = info.object != 0 ? info.object : block.object;
+  region.object_offset = block.object != 0 ? offset : 0;
+  if (info.object != 0) region.object_offset = info.owner_offset;
+  region.device_address = block.device_address != 0 ? block.device_address + offset : 0;
+  region.memory_type = block.memory_type;
+}
+
+void Device_Conform(MW_Device_Conform_Args& args) {
+  const std::optional<Properties> properties = ToProperties(args.properties);
+  const Fit fit = Access(Unwrap(args.device), Access::kDevice)
+                      ->Conform(args.size, args.alignment, properties ? &*properties : nullptr);
+  args.conformed_size = fit.size;
+  args.conformed_alignment = fit.alignment;
+}
+
+void Buffer_Info(MW_Buffer_Info_Args& args) {
+  CheckRegion(args.region);
+  const Target target(args.buffer);
+  const BufferInfo info = target.contents.Describe();
+  args.address = info.address;
+  args.size = info.size;
+  args.active_bytes = info.active;
+  args.host_accessible = info.host_accessible;
+  args.read_only = info.read_only;
+  args.wrapped = info.wrapped;
+  args.mappable = info.mappable;
+  args.owner = Wrap<MW_Buffer>(target.pool.HandleFor(info.owner));
+  args.owner_offset = info.owner_offset;
+  if (args.region != nullptr) FillRegion(info, *args.region);
+}
+
+void Buffer_Retain(MW_Buffer_Retain_Args& args) {
+  const Target target(args.buffer);
+  target.pool->references().Retain(target.id);
+}
+
+void Buffer_Crop(MW_Buffer_Crop_Args& args) {
+  const Target target(args.buffer);
+  args.crop = Wrap<MW_Buffer>(target.pool.HandleFor(
+      target.pool->references().Crop(target.id, args.offset, args.size, args.exported)));
+}
+
+void Buffer_Map(MW_Buffer_Map_Args& args) {
+  args.pointer = os::AsPointer(Target(args.buffer).contents.Map());
+}
+
+void Buffer_Unmap(MW_Buffer_Unmap_Args& args) { Target(args.buffer).contents.Unmap(); }
+
+void Buffer_Sync(MW_Buffer_Sync_Args& args) { Target(args.buffer).contents.Sync(args.invalidate); }
+
+void Buffer_Upload(MW_Buffer_Upload_Args& args) {
+  if (args.size != 0) Required(args.data, "data");
+  Target(args.buffer)
+      .contents.Upload(args.offset, {static_cast<const std::byte*>(args.data), args.size});
+}
+
+void Buffer_Download(MW_Buffer_Download_Args& args) {
+  if (args.size != 0) Required(args.data, "data");
+  Target(args.buffer)
+      .contents.Download(args.offset, {static_cast<std::byte*>(args.data), args.size});
+}
+
+}  // namespace memweir::capi

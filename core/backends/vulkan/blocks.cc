@@ -1,0 +1,120 @@
+#include "core/backends/vulkan/blocks.h"
+
+#include "core/os/virtual_memory.h"
+
+namespace memweir::vulkan {
+namespace {
+
+constexpr VkBufferUsageFlags kEveryUse =
+    VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+    VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
+    VK_BUFFER_USAGE_INDEX_BUFFER_BIT | VK_BUFFER_USAGE_VERTEX_BUFFER_BIT |
+    VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT;
+constexpr auto kHostMemory = VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT;
+
+Status Allocate(Context& context, const BlockRecipe& recipe, Bytes size, NativeBlock& block) {
+  VkMemoryAllocateInfo info{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+                            .allocationSize = size,
+                            .memoryTypeIndex = recipe.type};
+  const auto chain = [&](auto& extension) {
+    extension.pNext = std::exchange(info.pNext, &extension);
+  };
+  VkMemoryAllocateFlagsInfo flags{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                  .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+  VkMemoryDedicatedAllocateInfo dedicated{.sType = VK_STRUCTURE_TYPE_MEMORY_DEDICATED_ALLOCATE_INFO,
+                                          .image = AsHandle<VkImage>(recipe.dedication.image),
+                                          .buffer = AsHandle<VkBuffer>(recipe.dedication.buffer)};
+  VkImportMemoryHostPointerInfoEXT import{
+      .sType = VK_STRUCTURE_TYPE_IMPORT_MEMORY_HOST_POINTER_INFO_EXT,
+      .handleType = kHostMemory,
+      .pHostPointer = os::AsPointer(recipe.imported)};
+  if (recipe.device_address) chain(flags);
+  if (recipe.imported != 0) chain(import);
+  if (recipe.dedication.size != 0) {
+    chain(dedicated);
+    info.allocationSize = recipe.dedication.size;
+  }
+  VkDeviceMemory memory = VK_NULL_HANDLE;
+  const Status status = context.Check(
+      context.vk.vkAllocateMemory(context.device(), &info, context.allocator(), &memory),
+      "vkAllocateMemory failed");
+  if (status.ok()) block.memory = AsNumber(memory);
+  return status;
+}
+
+Status Build(Context& context, const BlockRecipe& recipe, NativeBlock& block) {
+  const Functions& vk = context.vk;
+  VkBuffer buffer = VK_NULL_HANDLE;
+  VkMemoryRequirements requirements{.size = recipe.size};
+  if (recipe.with_buffer) {
+    const Status status = CreateBuffer(context, recipe.size, recipe.device_address,
+                                       recipe.imported != 0, buffer, requirements);
+    if (!status.ok()) return status;
+    block.object = AsNumber(buffer);
+    if ((requirements.memoryTypeBits >> recipe.type & 1U) == 0 ||
+        (recipe.imported != 0 && requirements.size > recipe.size)) {
+      return Status::Failed("the memory does not suit its VkBuffer");
+    }
+  }
+  Status status = Allocate(context, recipe, std::max(recipe.size, requirements.size), block);
+  auto* memory = AsHandle<VkDeviceMemory>(block.memory);
+  if (status.ok() && recipe.with_buffer) {
+    status = context.Check(vk.vkBindBufferMemory(context.device(), buffer, memory, 0),
+                           "vkBindBufferMemory failed");
+  }
+  if (!status.ok()) return status;
+  if (recipe.with_buffer && recipe.device_address) {
+    const VkBufferDeviceAddressInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
+                                         .buffer = buffer};
+    block.device_address = vk.vkGetBufferDeviceAddress(context.device(), &info);
+  }
+  if ((recipe.flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) == 0 || recipe.imported != 0) return {};
+  void* pointer = nullptr;
+  status = context.Check(vk.vkMapMemory(context.device(), memory, 0, VK_WHOLE_SIZE, 0, &pointer),
+                         "vkMapMemory failed");
+  block.host = reinterpret_cast<Address>(pointer);
+  block.coherent = (recipe.flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT) != 0;
+  return status;
+}
+
+}  // namespace
+
+Status CreateBuffer(Context& context, Bytes size, bool device_address, bool imported,
+                    VkBuffer& buffer, VkMemoryRequirements& requirements) noexcept {
+  const VkExternalMemoryBufferCreateInfo external{
+      .sType = VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO, .handleTypes = kHostMemory};
+  VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                          .pNext = imported ? &external : nullptr,
+                          .size = size,
+                          .usage = kEveryUse};
+  if (device_address) info.usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+  const Status status = context.Check(
+      context.vk.vkCreateBuffer(context.device(), &info, context.allocator(), &buffer),
+      "vkCreateBuffer failed");
+  if (status.ok())
+    context.vk.vkGetBufferMemoryRequirements(context.device(), buffer, &requirements);
+  return status;
+}
+
+Status CreateBlock(Context& context, const BlockRecipe& recipe, uint32_t most_allocations,
+                   NativeBlock& block) noexcept {
+  block = {.memory_type = recipe.type};
+  const Status status = context.allocations++ < most_allocations
+                            ? Build(context, recipe, block)
+                            : Status::OutOfMemory(kTooManyAllocations);
+  if (!status.ok()) DestroyBlock(context, block);
+  return status;
+}
+
+void DestroyBlock(Context& context, const NativeBlock& block) noexcept {
+  const Functions& vk = context.vk;
+  if (block.object != 0) {
+    vk.vkDestroyBuffer(context.device(), AsHandle<VkBuffer>(block.object), context.allocator());
+  }
+  if (block.memory != 0) {
+    vk.vkFreeMemory(context.device(), AsHandle<VkDeviceMemory>(block.memory), context.allocator());
+  }
+  --context.allocations;
+}
+
+}  // namespace memweir::vulkan

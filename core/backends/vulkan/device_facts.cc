@@ -1,0 +1,70 @@
+#include "core/backends/vulkan/device_facts.h"
+
+#include "core/backends/vulkan/blocks.h"
+#include "core/backends/vulkan/memory_types.h"
+
+namespace memweir::vulkan {
+namespace {
+
+// Vulkan has no granularity of its own. This is a multiple of every limit on offsets and atoms.
+constexpr Bytes kGranularity = 4096;
+
+// Alignment and memory types depend only on a buffer's usage, so one probe speaks for all.
+VkMemoryRequirements Probe(Context& context, bool device_address) {
+  VkBuffer buffer = VK_NULL_HANDLE;
+  VkMemoryRequirements requirements{};
+  const Status status =
+      CreateBuffer(context, kGranularity, device_address, false, buffer, requirements);
+  if (!status.ok()) throw DriverError(status);
+  context.vk.vkDestroyBuffer(context.device(), buffer, context.allocator());
+  return requirements;
+}
+
+}  // namespace
+
+DeviceFacts::DeviceFacts(Context& context) {
+  VkPhysicalDeviceProperties2 properties{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+  const auto chain = [&](auto& part) { part.pNext = std::exchange(properties.pNext, &part); };
+  VkPhysicalDeviceMaintenance3Properties sizes{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+  VkPhysicalDeviceMaintenance4Properties buffer_sizes{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES,
+      .maxBufferSize = kLargestSize};
+  VkPhysicalDeviceExternalMemoryHostPropertiesEXT imports{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_MEMORY_HOST_PROPERTIES_EXT};
+  chain(sizes);
+  if (context.version() >= VK_API_VERSION_1_3) chain(buffer_sizes);
+  if (context.handles().external_memory_host) chain(imports);
+  context.vk.vkGetPhysicalDeviceProperties2(context.physical_device(), &properties);
+  most_allocations = properties.properties.limits.maxMemoryAllocationCount;
+  largest_allocation = std::min(sizes.maxMemoryAllocationSize, kLargestSize);
+  largest_buffer = buffer_sizes.maxBufferSize;
+  import_alignment = imports.minImportedHostPointerAlignment;
+
+  VkPhysicalDeviceMemoryProperties2 types{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
+  context.vk.vkGetPhysicalDeviceMemoryProperties2(context.physical_device(), &types);
+  memory = types.memoryProperties;
+  buffers[0] = Probe(context, false);
+  if (context.handles().buffer_device_address) buffers[1] = Probe(context, true);
+  const TypeChoice choice = ChooseTypes(memory, buffers[0].memoryTypeBits, {});
+  if (choice.count == 0) throw Error(Code::kUnavailable, "the device has no memory for buffers");
+  default_type = choice.types[0];
+}
+
+ProviderTraits DeviceFacts::Traits() const {
+  ProviderTraits traits{.granularity = kGranularity,
+                        .imports = true,
+                        .largest_block = std::min(largest_allocation, largest_buffer),
+                        .largest_block_name = largest_buffer < largest_allocation
+                                                  ? "maxBufferSize"
+                                                  : "maxMemoryAllocationSize",
+                        .most_blocks = most_allocations,
+                        .most_blocks_refusal = kTooManyAllocations};
+  for (size_t kind = 0; kind < kMemoryKinds; ++kind) {
+    traits.heap_of.at(kind) = static_cast<uint8_t>(HeapOf(static_cast<MemoryKind>(kind)));
+  }
+  return traits;
+}
+
+}  // namespace memweir::vulkan

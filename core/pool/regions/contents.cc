@@ -1,0 +1,177 @@
+#include "core/pool/regions/contents.h"
+
+#include <cstring>
+#include <string>
+
+#include "core/os/virtual_memory.h"
+
+namespace memweir {
+namespace {
+
+constexpr Bytes kStagingWindow = 4 * kMiB;
+
+void RequireMapped(const Extras& extras, const char* verb) {
+  if (extras.mappings != 0) return;
+  throw Error(Code::kFailedPrecondition,
+              std::string("cannot ") + verb + " the buffer: it is not mapped");
+}
+
+}  // namespace
+
+BufferInfo Contents::Describe() const {
+  PoolState& state = pool_.state();
+  const Range& range = state.placement[id_];
+  const Range& root = state.placement[root_];
+  BufferInfo info{.address = range.address,
+                  .size = range.tenant.requested,
+                  .active = id_ == root_ ? range.size : 0,
+                  .host_accessible = state.traits.host_accessible,
+                  .wrapped = root.arena == kWrapped,
+                  .owner = Buffers::KeyOf(root, root_),
+                  .owner_offset = range.address - root.address};
+  if (root.arena < kListedArenas && state.regions != nullptr) {
+    info.place = pool_.Locate(root.address);
+  }
+  bool unmappable = false;
+  if (root.tenant.extras != 0) {
+    const Extras& extras = pool_.buffers().ExtrasOf(root_);
+    info.host_accessible |= extras.host_accessible;
+    info.read_only = extras.read_only;
+    info.object = extras.object;
+    unmappable = extras.unmappable;
+    if (extras.import)
+      info.place = {&extras.import->block, root.address - extras.import->block.handle};
+  }
+  info.place.offset += info.owner_offset;
+  if (info.host_accessible) {
+    info.host = info.address;
+  } else if (info.place.block != nullptr && info.place.block->native.host != 0 && !unmappable) {
+    info.host = info.place.block->native.host + info.place.offset;
+  }
+  info.mappable = info.host != 0 || root.size == 0;
+  return info;
+}
+
+void Contents::SyncBytes(const BufferInfo& info, Bytes offset, Bytes size, bool invalidate) {
+  if (info.place.block == nullptr || info.place.block->native.coherent || size == 0) return;
+  // Every root starts and ends at a multiple of the quantum, so no other buffer shares these atoms.
+  const Bytes start = AlignDown(info.place.offset + offset, kQuantum);
+  const Bytes end = AlignUp(info.place.offset + offset + size, kQuantum);
+  const References::Hold hold(pool_.references(), root_);
+  const Unlocked unlocked(pool_.state());
+  const Status status =
+      pool_.state().regions->Sync({info.place.block, start}, end - start, invalidate);
+  if (!status.ok()) throw DriverError(status);
+}
+
+Address Contents::Map() {
+  const BufferInfo info = Describe();
+  if (!info.mappable) {
+    throw Error(Code::kFailedPrecondition,
+                "cannot map the buffer: its memory on " + pool_.name() +
+                    " is device-only, not host-visible; ask for another visibility, or upload");
+  }
+  Buffers& buffers = pool_.buffers();
+  const BufferKey key = Buffers::KeyOf(pool_.state().placement[id_], id_);
+  // A later invalidation could discard what an earlier mapping has written.
+  if (buffers.ExtrasOf(root_).mappings_in_family == 0) {
+    const Contents root(pool_, root_);
+    const BufferInfo whole = root.Describe();
+    SyncBytes(whole, 0, whole.size, true);
+  }
+  ++buffers.ExtrasOf(buffers.ByKey(key)).mappings;  // It may have been freed meanwhile.
+  ++buffers.ExtrasOf(root_).mappings_in_family;
+  return info.size != 0 ? info.host : 0;
+}
+
+void Contents::Unmap() {
+  Extras& extras = pool_.buffers().ExtrasOf(id_);
+  RequireMapped(extras, "unmap");
+  --extras.mappings;
+  // Until the flush is done, another thread's mapping must not count as the first.
+  const References::Hold hold(pool_.references(), root_);
+  const AtScopeEnd end([&] { --pool_.buffers().ExtrasOf(root_).mappings_in_family; });
+  const BufferInfo info = Describe();
+  SyncBytes(info, 0, info.size, false);
+}
+
+void Contents::Sync(bool invalidate) {
+  RequireMapped(pool_.buffers().ExtrasOf(id_), invalidate ? "invalidate" : "flush");
+  const BufferInfo info = Describe();
+  SyncBytes(info, 0, info.size, invalidate);
+}
+
+template <class Copy>
+void Contents::Transfer(Bytes offset, Bytes size, bool upload, const Copy& copy) {
+  const BufferInfo info = Describe();
+  PoolState& state = pool_.state();
+  const char* verb = upload ? "upload" : "download";
+  const auto refuse = [&](const char* why) {
+    return Error(Code::kFailedPrecondition, std::string("cannot ") + verb + ": " + why);
+  };
+  CheckBounds(verb, offset, size, info.size);
+  if (upload && info.read_only) throw refuse("the buffer is read-only");
+  if (size == 0) return;
+  const References::Hold hold(pool_.references(), root_);
+
+  if (info.mappable) {
+    // An upload flushes whole atoms too, so it needs the rest of them up to date. Under a mapping
+    // that may hold unflushed writes, those are flushed first.
+    if (pool_.buffers().ExtrasOf(root_).mappings_in_family != 0 && upload) {
+      SyncBytes(info, offset, size, false);
+    }
+    SyncBytes(info, offset, size, true);
+    {
+      const Unlocked unlocked(state);
+      copy(0, info.host + offset, size);
+    }
+    if (upload) SyncBytes(info, offset, size, false);
+    return;
+  }
+  if (info.place.block == nullptr) throw refuse("the device has addresses, but no storage");
+  if (const char* why = state.regions->WhyNoCopy(*info.place.block)) throw refuse(why);
+
+  const Properties staging{.visibility =
+                               upload ? Visibility::kHostOnly : Visibility::kDeviceToHost};
+  const Bytes window_size = std::min(size, kStagingWindow);
+  const RangeId window_id = pool_.buffers().ByKey(
+      pool_.Allocate({.size = window_size, .tag = "staging", .properties = &staging}).key);
+  // Held and then released, so that it is freed however this call ends.
+  const References::Hold window_hold(pool_.references(), window_id);
+  pool_.Free(window_id, {});
+  Contents window(pool_, window_id);
+  const BufferInfo mapping = window.Describe();
+  for (Bytes done = 0; done < size; done += window_size) {
+    const Bytes piece = std::min(window_size, size - done);
+    const BlockOffset there{info.place.block, info.place.offset + offset + done};
+    const auto host_step = [&] {
+      const Unlocked unlocked(state);
+      copy(done, mapping.host, piece);
+    };
+    if (upload) host_step();
+    window.SyncBytes(mapping, 0, piece, false);
+    {
+      const Unlocked unlocked(state);
+      const Status status = upload ? state.regions->Copy(mapping.place, there, piece)
+                                   : state.regions->Copy(there, mapping.place, piece);
+      if (!status.ok()) throw DriverError(status);
+    }
+    if (upload) continue;
+    window.SyncBytes(mapping, 0, piece, true);
+    host_step();
+  }
+}
+
+void Contents::Upload(Bytes offset, std::span<const std::byte> data) {
+  Transfer(offset, data.size(), true, [&](Bytes done, Address mapping, Bytes size) {
+    std::memmove(os::AsPointer(mapping), data.data() + done, size);
+  });
+}
+
+void Contents::Download(Bytes offset, std::span<std::byte> data) {
+  Transfer(offset, data.size(), false, [&](Bytes done, Address mapping, Bytes size) {
+    std::memmove(data.data() + done, os::AsPointer(mapping), size);
+  });
+}
+
+}  // namespace memweir
