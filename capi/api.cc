@@ -21,12 +21,14 @@ MW_Error* Call(void (*body)(Args&), Args* args, size_t least, const char* name) 
     return Call(name, args, MW_STRUCT_SIZE(MW_##name##_Args, last), "MW_" #name "_Args"); \
   },
 
+// NOLINTBEGIN(bugprone-sizeof-expression): a last field may well be a pointer.
 constexpr MW_Api kApi = {.struct_size = MW_Api_STRUCT_SIZE,
                          .version = {.struct_size = MW_Api_Version_STRUCT_SIZE,
                                      .major_version = MW_API_MAJOR,
                                      .minor_version = MW_API_MINOR},
                          .release = MEMWEIR_RELEASE,
                          MW_FOR_EACH_FUNCTION(MW_ENTRY)};
+// NOLINTEND(bugprone-sizeof-expression)
 
 }  // namespace
 }  // namespace memweir::capi

@@ -22,10 +22,6 @@ struct MW_Error : memweir::Immovable {
 // What every entry point shares: check the struct, unwrap handles, call the core, translate errors.
 namespace memweir::capi {
 
-// Whether the caller's struct reaches the end of a field.
-#define MW_HAS_FIELD(args, field) \
-  ((args).struct_size >= MW_STRUCT_SIZE(std::remove_cvref_t<decltype(args)>, field))
-
 // The error for the exception being handled.
 MW_Error* TranslateException() noexcept;
 [[noreturn]] void ThrowBadStruct(const char* name, const size_t* struct_size, size_t least);
@@ -70,7 +66,7 @@ class UserContext : Immovable {
 MW_Holder ToHolder(const HolderTotal& total);
 
 // Each function, in the table's order, with the last field of its first published struct. A field
-// that is appended later must be read through MW_HAS_FIELD.
+// that is appended later may be touched only if the caller's struct_size reaches its end.
 #define MW_FOR_EACH_FUNCTION(X)              \
   X(Error_Destroy, error)                    \
   X(Error_Message, message_size)             \

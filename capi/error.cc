@@ -8,8 +8,15 @@ namespace memweir::capi {
 namespace {
 
 // For when even an error cannot be allocated. Made as the library loads, and never destroyed.
-MW_Error* const kNoBookkeeping = new (std::nothrow)
-    MW_Error({Code::kResourceExhausted, "out of host memory for the library's own bookkeeping"});
+MW_Error* MakeLastResort() noexcept {
+  try {
+    return new MW_Error(
+        {Code::kResourceExhausted, "out of host memory for the library's own bookkeeping"});
+  } catch (const std::bad_alloc&) {
+    std::terminate();  // As for any library that cannot even be loaded.
+  }
+}
+MW_Error* const kNoBookkeeping = MakeLastResort();
 
 }  // namespace
 

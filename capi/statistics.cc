@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "capi/entry.h"
 
@@ -43,24 +44,25 @@ void Device_MemoryStats(MW_Device_MemoryStats_Args& args) {
   const Counters& counters = pool->state().counters;
   const Bytes limit = std::min(device.budget, device.total != 0 ? device.total : kNoLimit);
   const Bytes largest_free = pool->LargestFreeRange([](const Stream&) { return true; });
-#define MW_REPORT(field, value, is_set)        \
-  if (MW_HAS_FIELD(args, field##_is_set)) {    \
-    args.field = (is_set) ? Signed(value) : 0; \
-    args.field##_is_set = (is_set);            \
-  }
+  // A pair is written only if the caller's struct holds both of its fields.
+  const auto report = [&](int64_t& field, bool& is_set, uint64_t value, bool known = true) {
+    const auto offset = reinterpret_cast<char*>(&is_set) - reinterpret_cast<char*>(&args);
+    if (std::cmp_greater_equal(offset, args.struct_size)) return;
+    field = known ? Signed(value) : 0;
+    is_set = known;
+  };
   args.bytes_in_use = Signed(counters.active.current);
-  MW_REPORT(peak_bytes_in_use, counters.active.peak, true)
-  MW_REPORT(num_allocs, counters.num_allocs, true)
-  MW_REPORT(largest_alloc_size, counters.largest_allocation, true)
-  MW_REPORT(bytes_limit, limit, limit != kNoLimit)
-  MW_REPORT(bytes_reserved, 0, false)
-  MW_REPORT(peak_bytes_reserved, 0, false)
-  MW_REPORT(bytes_reservable_limit, 0, false)
-  MW_REPORT(largest_free_block_bytes, largest_free, true)
-  MW_REPORT(pool_bytes, counters.reserved.current, true)
-  MW_REPORT(peak_pool_bytes, counters.reserved.peak, true)
-  MW_REPORT(peak_allocated_bytes, 0, false)
-#undef MW_REPORT
+  report(args.peak_bytes_in_use, args.peak_bytes_in_use_is_set, counters.active.peak);
+  report(args.num_allocs, args.num_allocs_is_set, counters.num_allocs);
+  report(args.largest_alloc_size, args.largest_alloc_size_is_set, counters.largest_allocation);
+  report(args.bytes_limit, args.bytes_limit_is_set, limit, limit != kNoLimit);
+  report(args.bytes_reserved, args.bytes_reserved_is_set, 0, false);
+  report(args.peak_bytes_reserved, args.peak_bytes_reserved_is_set, 0, false);
+  report(args.bytes_reservable_limit, args.bytes_reservable_limit_is_set, 0, false);
+  report(args.largest_free_block_bytes, args.largest_free_block_bytes_is_set, largest_free);
+  report(args.pool_bytes, args.pool_bytes_is_set, counters.reserved.current);
+  report(args.peak_pool_bytes, args.peak_pool_bytes_is_set, counters.reserved.peak);
+  report(args.peak_allocated_bytes, args.peak_allocated_bytes_is_set, 0, false);
 }
 
 void Device_Accounting(MW_Device_Accounting_Args& args) {

@@ -30,7 +30,7 @@ struct alignas(64) DeviceSlot {
 
 extern constinit std::array<DeviceSlot, kDeviceSlots> device_slots;
 
-Handle OpenDevice(std::string_view name, std::span<const char* const> settings, bool is_private);
+Handle OpenDevice(std::string_view name, std::span<const char* const> texts, bool is_private);
 void CloseDevice(Handle device);
 
 // Holds a device's lock for one call. As it ends, it does what had to wait for the lock to be

@@ -86,7 +86,7 @@ Bytes Placement::LargestBytes(ListId list) const noexcept {
 std::string Placement::FirstBrokenInvariant() const {
   std::vector<bool> spare(ranges_.size());
   for (RangeId id = spare_; id != 0; id = ranges_[id].above) spare[id] = true;
-  if (static_cast<size_t>(std::ranges::count(spare, true)) != spare_count_) {
+  if (std::cmp_not_equal(std::ranges::count(spare, true), spare_count_)) {
     return "the spare records are miscounted";
   }
 
@@ -95,23 +95,25 @@ std::string Placement::FirstBrokenInvariant() const {
     if (lists_[list]) ForEach(list, 0, [&](RangeId id) { listed[id] = list; });
   }
   for (RangeId id = 1; id < ranges_.size(); ++id) {
-    const Range& range = ranges_[id];
-    if (listed[id] != (spare[id] ? kTaken : range.list)) return "a range is not in its list";
-    if (spare[id]) continue;
-    if (range.list != kTaken && range.size == 0) return "a free range is empty";
-    if (range.list != kTaken && range.vacancy.previous == 0 &&
-        lists_[range.list]->head(SizeBins::BinOf(range.size)) != id) {
-      return "a range is in the wrong bin";
-    }
-    if (range.above == 0) continue;
-    const Range& above = ranges_[range.above];
-    if (above.below != id || above.address != range.end()) return "neighbours do not touch";
-    if (range.list != kTaken && range.list == above.list && range.vacancy.point == 0 &&
-        above.vacancy.point == 0) {
-      return "idle neighbours did not merge";
-    }
+    if (listed[id] != (spare[id] ? kTaken : ranges_[id].list)) return "a range is not in its list";
+    if (const char* broken = spare[id] ? nullptr : BrokenInvariantOf(id)) return broken;
   }
   return {};
+}
+
+const char* Placement::BrokenInvariantOf(RangeId id) const {
+  const Range& range = ranges_[id];
+  const bool free = range.list != kTaken;
+  if (free && range.size == 0) return "a free range is empty";
+  if (free && range.vacancy.bin != SizeBins::BinOf(range.size))
+    return "a range is in the wrong bin";
+  if (range.above == 0) return nullptr;
+  const Range& above = ranges_[range.above];
+  if (above.below != id || above.address != range.end()) return "neighbours do not touch";
+  if (free && range.list == above.list && range.vacancy.point == 0 && above.vacancy.point == 0) {
+    return "idle neighbours did not merge";
+  }
+  return nullptr;
 }
 
 }  // namespace memweir

@@ -152,6 +152,7 @@ class Placement {
   static constexpr int kProbes = 6;
 
   void AddRecords(size_t records);
+  [[nodiscard]] const char* BrokenInvariantOf(RangeId id) const;
 
   RangeId SplitFree(RangeId id, Bytes lower_size) noexcept;
 

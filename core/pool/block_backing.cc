@@ -1,6 +1,7 @@
 #include "core/pool/block_backing.h"
 
 #include <algorithm>
+#include <bit>
 #include <vector>
 
 #include "core/pool/usable_cache.h"
@@ -51,7 +52,7 @@ BlockBacking::Shape BlockBacking::ShapeFor(const Want& want) const {
   const Bytes limit = std::min(want.device.budget, want.device.total);
   const Bytes size =
       std::min(std::clamp(state_.counters.held() / kBlocksInPool, kSmallestBlock, kLargestBlock),
-               std::max(limit / kBlocksInPool, 2 * kSmallArenaBlock));
+               std::max(std::bit_floor(limit / kBlocksInPool), 2 * kSmallArenaBlock));
   if (want.size > size / 2 || want.refused) return {kWholeBlock, least};
   return {kLarge, AlignUp(size, granularity)};
 }

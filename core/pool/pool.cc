@@ -146,6 +146,7 @@ void Pool::DestroyStream(Key key, bool work_finished) {
   }
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes a stream of ours.
 uint64_t Pool::Submit(Key key, uint64_t point) {
   Stream& stream = state_.streams.Open(key);
   point = point != 0 ? std::max(point, stream.submitted) : stream.submitted + 1;

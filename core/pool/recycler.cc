@@ -44,19 +44,7 @@ void Recycler::FreeInFlight(RangeId id, Stream* stream, const FreeOrder& order) 
 
   uses_.clear();
   if (busy && home == nullptr) uses_.push_back({stream, point});
-  const auto wait_for = [&](Stream* other) {
-    if (other != nullptr && other != stream && !other->idle()) {
-      uses_.push_back({other, other->submitted});
-    }
-  };
-  if (order.after_all_work) {
-    state_.streams.ForEach([&](Stream& other) { wait_for(&other); });
-  } else {
-    wait_for(state_.streams.Find(tenant.stream));
-    if (tenant.extras != 0) {
-      for (const Key use : buffers_.ExtrasOf(id).uses) wait_for(state_.streams.Find(use));
-    }
-  }
+  AddOtherUses(id, stream, order.after_all_work);
   if (arena == kEmpty && tenant.extras == 0) uses_.clear();
   if (home != nullptr) MakeCache(*home);
   for (const Use& use : uses_) MakeRoom(use.stream->waits);
@@ -72,12 +60,26 @@ void Recycler::FreeInFlight(RangeId id, Stream* stream, const FreeOrder& order) 
   extras->waits = static_cast<uint32_t>(uses_.size());
   extras->home = home != nullptr ? home->key : 0;
   extras->home_point = point;
-  for (const Use& use : uses_) {
-    use.stream->waits.push_back({.point = use.point, .range = id});
-    std::push_heap(use.stream->waits.begin(), use.stream->waits.end());
-  }
+  for (const Use& use : uses_) use.stream->AddWait({.point = use.point, .range = id});
   buffers_.SetPending(id, true);
   state_.changed.NotifyAll();
+}
+
+void Recycler::AddOtherUses(RangeId id, const Stream* freeing, bool all) {
+  const Tenant& tenant = state_.placement[id].tenant;
+  const auto wait_for = [&](Stream* other) {
+    if (other != nullptr && other != freeing && !other->idle()) {
+      uses_.push_back({other, other->submitted});
+    }
+  };
+  if (all) {
+    state_.streams.ForEach([&](Stream& other) { wait_for(&other); });
+  } else {
+    wait_for(state_.streams.Find(tenant.stream));
+    if (tenant.extras != 0) {
+      for (const Key use : buffers_.ExtrasOf(id).uses) wait_for(state_.streams.Find(use));
+    }
+  }
 }
 
 void Recycler::FinishWait(RangeId id) noexcept {
@@ -111,10 +113,7 @@ void Recycler::MoveCache(Stream& from, uint64_t before, const Lists& to,
 void Recycler::Retire(Stream& stream) noexcept {
   state_.streams.UpdateHorizon(stream);
   while (!stream.waits.empty() && stream.Reached(stream.waits.front().point)) {
-    std::pop_heap(stream.waits.begin(), stream.waits.end());
-    const RangeId id = stream.waits.back().range;
-    stream.waits.pop_back();
-    FinishWait(id);
+    FinishWait(stream.PopSoonestWait());
   }
   MoveCache(stream, stream.horizon, state_.idle, 0);
 
@@ -229,7 +228,8 @@ bool Recycler::WaitOnDevice(Stream& waiter) {
 // The waiter's work now comes after `point`, so it becomes the home of what waited for that. A
 // former home is waited for in turn.
 void Recycler::HandOverWaits(Stream& from, uint64_t point, Stream& waiter) {
-  const AtScopeEnd reorder([&] { std::make_heap(from.waits.begin(), from.waits.end()); });
+  const AtScopeEnd reorder(
+      [&] { std::ranges::make_heap(from.waits, std::greater(), &Stream::Wait::point); });
   for (size_t index = from.waits.size(); index-- > 0;) {
     const Stream::Wait wait = from.waits[index];
     if (wait.point > point || !CanHandOver(wait)) continue;
@@ -238,8 +238,7 @@ void Recycler::HandOverWaits(Stream& from, uint64_t point, Stream& waiter) {
     if (former == &from && extras.home_point > point) continue;
     if (former != nullptr && former != &waiter && former != &from &&
         !former->Reached(extras.home_point)) {
-      former->waits.push_back({.point = extras.home_point, .range = wait.range});
-      std::push_heap(former->waits.begin(), former->waits.end());
+      former->AddWait({.point = extras.home_point, .range = wait.range});
       ++extras.waits;
     }
     extras.home = waiter.key;

@@ -79,6 +79,7 @@ class Recycler {
   void RecycleUnlisted(RangeId id, const Lists& lists, Key stream, uint64_t point) noexcept;
   void FreeInFlight(RangeId id, Stream* stream, const FreeOrder& order);
   void MakeCache(Stream& stream);
+  void AddOtherUses(RangeId id, const Stream* freeing, bool all);
   void FinishWait(RangeId id) noexcept;
   void Retire(Stream& stream) noexcept;
   [[nodiscard]] bool CanHandOver(const Stream::Wait& wait) const;

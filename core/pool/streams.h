@@ -38,7 +38,6 @@ struct Stream {
   struct Wait {
     uint64_t point;
     RangeId range;
-    bool operator<(const Wait& other) const { return point > other.point; }  // Soonest on top.
   };
 
   [[nodiscard]] bool Reached(uint64_t point) const { return point < horizon; }
@@ -47,6 +46,17 @@ struct Stream {
   [[nodiscard]] uint64_t completed() const { return std::min(advanced, horizon); }
   [[nodiscard]] bool worth_asking() const {
     return advanced < submitted && source && source->can_wait();
+  }
+
+  void AddWait(Wait wait) {
+    waits.push_back(wait);
+    std::ranges::push_heap(waits, std::greater(), &Wait::point);
+  }
+  RangeId PopSoonestWait() {
+    std::ranges::pop_heap(waits, std::greater(), &Wait::point);
+    const RangeId range = waits.back().range;
+    waits.pop_back();
+    return range;
   }
 
   void NoteCached(uint64_t point) {
@@ -68,7 +78,7 @@ struct Stream {
   // A live buffer may have come from the cache, so no free can name a point before this.
   uint64_t inherited = 0;
 
-  std::vector<Wait> waits;  // A heap.
+  std::vector<Wait> waits;  // A heap, soonest on top.
   std::vector<Gate> gates;
   std::unique_ptr<StreamSource> source;
 };

@@ -41,13 +41,13 @@ TEST_CASE("Whichever driver call fails, nothing leaks and the pool goes on") {
 
 TEST_CASE("Memory whose release failed stays active and charged, and is not used again") {
   Rig rig({.device = Device::kSimBlocks, .budget = 64 * kMiB, .failure = Status::Failed("lost")});
-  const Held first = rig.Allocate(32 * kMiB).value();
+  const Held first = rig.MustAllocate(32 * kMiB);
   rig.Free(first);
   rig.book().fail_call = rig.book().calls + 1;
   CHECK(rig.With([](Pool& pool) { return pool.Trim(0, false); }) == 0);
   CHECK(rig.counters().active.current == 32 * kMiB);
 
-  const Held second = rig.Allocate(32 * kMiB).value();
+  const Held second = rig.MustAllocate(32 * kMiB);
   CHECK(second.grant.address != first.grant.address);
   CHECK(!rig.Allocate(1).has_value());
   rig.Free(second);
@@ -63,7 +63,7 @@ TEST_CASE("A refused reservation is tried smaller, and then the pool goes withou
   CHECK(rig.With([](Pool& pool) { return pool.fallback_reason(); }) ==
         (fell_back ? "too many addresses" : ""));
   std::array<Held, 8> held;
-  for (Held& one : held) one = rig.Allocate(200 * kMiB).value();
+  for (Held& one : held) one = rig.MustAllocate(200 * kMiB);
   for (const Held& one : held) rig.Free(one);
   CHECK(rig.LeftOverAtTheEnd() == kAllWell);
 }

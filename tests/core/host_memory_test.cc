@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "core/backends/host/host_footprint.h"
 #include "core/backends/host/host_provider.h"
 #include "core/os/system_memory.h"
 #include "tests/support/catch.h"
@@ -81,7 +82,8 @@ TEST_CASE("A version 1 limit is seen where only the container's own group is mou
 
 TEST_CASE("Memory that is not touched yet still counts against the container") {
   const Machine machine;
-  machine.LimitWithVersion2(100 * kMiB, 20 * kMiB, 0);
+  // Other tests leave memory charged whose release failed.
+  machine.LimitWithVersion2((100 * kMiB) + HostFootprint::held(), 20 * kMiB, 0);
   HostProvider host(true, machine.reader());
   HostProvider other(true, machine.reader());
   std::vector<Physical> pages;

@@ -102,8 +102,9 @@ Oracle::ClaimId Oracle::Grant(Address address, Bytes size, size_t stream) {
   const std::scoped_lock lock(mutex_);
   Claim granted{.address = address, .size = size};
   for (Address at = address; at < address + size;) {
-    auto mapping = mappings_.upper_bound(at);
-    if (mapping == mappings_.begin() || (--mapping)->first + mapping->second.size <= at) {
+    const auto above = mappings_.upper_bound(at);
+    const auto mapping = above == mappings_.begin() ? mappings_.end() : std::prev(above);
+    if (mapping == mappings_.end() || mapping->first + mapping->second.size <= at) {
       Note("unmapped addresses were given out");
       break;
     }

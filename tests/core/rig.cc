@@ -1,6 +1,7 @@
 #include "tests/core/rig.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "core/backends/host/host_provider.h"
 #include "core/backends/sim/sim_provider.h"
@@ -77,6 +78,12 @@ std::optional<Held> Rig::Allocate(Bytes size, Bytes alignment, size_t stream, Ke
   requested_ += size;
   rounded_ += Rounded(size);
   return Held{grant, size, oracle_.Grant(grant.address, Rounded(size), stream)};
+}
+
+Held Rig::MustAllocate(Bytes size, Bytes alignment) {
+  const std::optional<Held> held = Allocate(size, alignment);
+  if (!held) throw std::runtime_error("a request for " + FormatBytes(size) + " failed");
+  return *held;
 }
 
 uint64_t Rig::Use(const Held& held, size_t stream, bool declare) {

@@ -49,6 +49,7 @@ class Rig : Immovable {
   // Nothing if the request fails.
   std::optional<Held> Allocate(Bytes size, Bytes alignment = 0, size_t stream = Oracle::kNoStream,
                                Key account = 0);
+  Held MustAllocate(Bytes size, Bytes alignment = 0);
   // Puts work that uses the buffer on a stream, and returns its point.
   uint64_t Use(const Held& held, size_t stream, bool declare = true);
   void Free(const Held& held, const FreeOrder& order = {}, bool by_address = false);

@@ -9,7 +9,7 @@ namespace {
 // Leaves every second of `count` buffers live, and returns those.
 std::vector<Held> Checkerboard(Rig& rig, size_t count, Bytes size) {
   std::vector<Held> all(count);
-  for (Held& held : all) held = rig.Allocate(size).value();
+  for (Held& held : all) held = rig.MustAllocate(size);
   std::vector<Held> kept;
   for (size_t i = 0; i < count; i += 2) {
     kept.push_back(all[i]);
@@ -21,13 +21,13 @@ std::vector<Held> Checkerboard(Rig& rig, size_t count, Bytes size) {
 TEST_CASE("Scattered idle pages serve a large request without growth") {
   Rig rig({.device = GENERATE(Device::kSim, Device::kHost)});
   const std::vector<Held> kept = Checkerboard(rig, 128, 4 * kMiB);
-  const Held large = rig.Allocate(200 * kMiB, GENERATE(Bytes{0}, 64 * kMiB)).value();
+  const Held large = rig.MustAllocate(200 * kMiB, GENERATE(Bytes{0}, 64 * kMiB));
   CHECK(rig.counters().reserved.peak == 512 * kMiB);
 
   // Asked for again, it is there without a driver call.
   rig.Free(large);
   const uint64_t calls = rig.book().calls;
-  const Held again = rig.Allocate(200 * kMiB).value();
+  const Held again = rig.MustAllocate(200 * kMiB);
   CHECK(again.grant.address == large.grant.address);
   CHECK(rig.book().calls == calls);
 
@@ -41,7 +41,7 @@ TEST_CASE("The pages of small buffers serve large ones, and the other way round"
   const bool small_first = GENERATE(true, false);
   for (const bool small : {small_first, !small_first}) {
     std::vector<Held> all(small ? 1024 : 4);
-    for (Held& held : all) held = rig.Allocate(512 * kMiB / all.size()).value();
+    for (Held& held : all) held = rig.MustAllocate(512 * kMiB / all.size());
     for (const Held& held : all) rig.Free(held);
   }
   CHECK(rig.counters().reserved.peak <= 560 * kMiB);
@@ -82,7 +82,7 @@ TEST_CASE("Remembered stitches stay bounded when no request repeats") {
   const std::vector<Held> kept = Checkerboard(rig, 128, 4 * kMiB);
   for (int round = 0; round < 3; ++round) {
     for (Bytes size = 6 * kMiB; size <= 256 * kMiB; size += 2 * kMiB) {
-      rig.Free(rig.Allocate(size, kGiB << (4 * round)).value());
+      rig.Free(rig.MustAllocate(size, kGiB << (4 * round)));
     }
   }
   Bytes addresses = 0;
