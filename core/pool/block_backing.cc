@@ -1,6 +1,7 @@
 #include "core/pool/block_backing.h"
 
 #include <algorithm>
+#include <bit>
 #include <vector>
 
 #include "core/pool/usable_cache.h"
@@ -88,7 +89,7 @@ BlockBacking::Shape BlockBacking::ShapeFor(const Want& want) const {
   const Bytes limit = std::min(want.device.budget, OrNoLimit(want.device.total));
   Bytes size =
       std::min(std::clamp(state_.counters.held() / kBlocksInPool, kSmallestBlock, kLargestBlock),
-               std::max(limit / kBlocksInPool, 2 * kSmallArenaBlock));
+               std::max(std::bit_floor(limit / kBlocksInPool), 2 * kSmallArenaBlock));
   // Once half of the allowed blocks are used, the rest must go further.
   const bool few_left = 2 * (blocks_.size() + unlisted_ + 1) > most_blocks_;
   if (!few_left && arena == kSmall) size = kSmallArenaBlock;

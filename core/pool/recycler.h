@@ -96,6 +96,7 @@ class Recycler {
   void RecycleUnlisted(RangeId id, const Lists& lists, Key stream, uint64_t point) noexcept;
   void FreeInFlight(RangeId id, Stream* stream, const FreeOrder& order);
   bool RecycleWithObject(RangeId id) noexcept;
+  void AddOtherUses(RangeId id, const Stream* freeing, bool all);
   void FinishWait(RangeId id) noexcept;
   void Retire(Stream& stream) noexcept;
   [[nodiscard]] bool CanHandOver(const Stream::Wait& wait) const;
