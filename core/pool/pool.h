@@ -136,7 +136,10 @@ class Pool : Immovable {
   // Nothing of the user's is left in it, and no call is under way.
   [[nodiscard]] bool unused() const;
   // In a forked child, other threads' calls will never end.
-  void ForgetOtherThreads() { state_.driver_calls_running = DriverCallsOnThisThread(); }
+  void ForgetOtherThreads() {
+    state_.driver_calls_running = DriverCallsOnThisThread();
+    state_.ordering_streams = false;
+  }
 
   PoolState& state() { return state_; }
   Buffers& buffers() { return buffers_; }

@@ -37,6 +37,7 @@ struct PoolState : Immovable {
   os::Signal changed;
   Farewells farewells;
   int pins = 0;  // Calls that have dropped the lock, and need the pool to stay.
+  bool ordering_streams = false;
   int driver_calls_running = 0;
   uint64_t driver_calls_done = 0;
 };

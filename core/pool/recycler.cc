@@ -188,6 +188,13 @@ bool Recycler::CanHandOver(const Stream::Wait& wait) const {
 }
 
 bool Recycler::WaitOnDevice(Stream& waiter) {
+  // One at a time: if the other stream took over a third's memory meanwhile, our wait for it would
+  // not cover that.
+  if (state_.ordering_streams) {
+    if (DriverCallsOnThisThread() != 0) return false;
+    state_.WaitForChange(os::Clock::now() + std::chrono::milliseconds(1));
+    return true;
+  }
   MakeCache(waiter);
   // The stream that keeps the most from it; but first its own queue, which takes no wait at all.
   Stream* other = nullptr;
@@ -214,10 +221,12 @@ bool Recycler::WaitOnDevice(Stream& waiter) {
 
   ++other->pins;
   const AtScopeEnd unpin([&] { Unpin(*other); });
-  {
-    const Unlocked unlocked(state_);
-    if (!state_.provider.OrderAfter(waiter.key, other->key, point).ok()) return false;
-  }
+  state_.ordering_streams = true;
+  const Status status = CallDriver(state_, [&](Provider& provider) {
+    return provider.OrderAfter(waiter.key, other->key, point);
+  });
+  state_.ordering_streams = false;
+  if (!status.ok()) return false;
   state_.streams.AddGate(waiter, *other, point);
   MoveCache(*other, point + 1, waiter.cache, waiter.submitted);
   waiter.NoteCached(waiter.submitted);
