@@ -55,6 +55,7 @@ struct PoolState : Immovable {
   os::Signal changed;
   Farewells farewells;
   int pins = 0;  // Calls that have dropped the lock, and need the pool to stay.
+  bool ordering_streams = false;
   int driver_calls_running = 0;
   uint64_t driver_calls_done = 0;
   std::array<Lists, kMemoryKinds> idle_by_kind{};  // Cached memory that no work uses.
