@@ -7,17 +7,21 @@ find_package(pybind11 2.12 CONFIG REQUIRED HINTS "${pybind11_hint}")
 pybind11_add_module(memweir_python NO_EXTRAS
   native/allocate.cc
   native/buffer.cc
+  native/buffer_type.cc
   native/callbacks.cc
   native/convert.cc
   native/handles.cc
   native/interpreter.cc
   native/library.cc
   native/module.cc
+  native/properties.cc
   native/replay.cc
   native/replay_binding.cc
   native/replay_pattern.cc
   native/replay_streams.cc
-  native/statistics.cc)
+  native/statistics.cc
+  native/transfer.cc
+  native/vulkan_handles.cc)
 target_link_libraries(memweir_python PRIVATE memweir_headers ${CMAKE_DL_LIBS})
 target_compile_definitions(memweir_python PRIVATE MEMWEIR_PACKAGE_VERSION="${PROJECT_VERSION}")
 set_target_properties(memweir_python PROPERTIES OUTPUT_NAME _native)

@@ -2,7 +2,14 @@
 #include <dlfcn.h>
 #include <memweir/memweir.h>
 
-enum Fault { NO_FAULT, OTHER_MAJOR_VERSION, SHORT_TABLE, SAME_ADDRESS, LAST_BYTE_SHARED };
+enum Fault {
+  NO_FAULT,
+  OTHER_MAJOR_VERSION,
+  SHORT_TABLE,
+  SAME_ADDRESS,
+  LAST_BYTE_SHARED,
+  ODD_DOWNLOAD_DAMAGED
+};
 
 static const enum Fault kFault = FAULT;
 static const MW_Api* real;
@@ -21,6 +28,15 @@ static MW_Error* AllocateOverlapping(MW_Device_Allocate_Args* args) {
   return error;
 }
 
+/* A download of an odd size has its last byte changed. */
+static MW_Error* DownloadDamaged(MW_Buffer_Download_Args* args) {
+  MW_Error* error = real->MW_Buffer_Download(args);
+  if (args->size % 2 == 1) {
+    ++((unsigned char*)args->data)[args->size - 1];
+  }
+  return error;
+}
+
 const MW_Api* MW_GetApi(void) {
   const MW_Api* (*get_real)(void) = NULL;
   *(void**)&get_real = dlsym(dlopen(REAL_LIBRARY, RTLD_NOW), "MW_GetApi");
@@ -30,6 +46,8 @@ const MW_Api* MW_GetApi(void) {
     altered.version.major_version += 1;
   } else if (kFault == SHORT_TABLE) {
     altered.struct_size = offsetof(MW_Api, MW_Stream_Create);
+  } else if (kFault == ODD_DOWNLOAD_DAMAGED) {
+    altered.MW_Buffer_Download = DownloadDamaged;
   } else if (kFault != NO_FAULT) {
     altered.MW_Device_Allocate = AllocateOverlapping;
   }

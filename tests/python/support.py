@@ -1,10 +1,14 @@
 """Constants and helpers that several test files use."""
 
+import contextlib
 import os
 import subprocess
 import sys
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
+
+import pytest
 
 import memweir
 
@@ -13,6 +17,20 @@ GIB = 1 << 30
 PROJECT = Path(__file__).parents[2]
 EXAMPLE_TRACE = PROJECT / "examples/traces/bert_serve.csv.gz"
 HANG_SECONDS = 120
+
+
+def requested(device: memweir.Device) -> int:
+    return device.memory_stats().requested_bytes
+
+
+@contextlib.contextmanager
+def refused(device: memweir.Device, code: str, match: str | None = None) -> Iterator[None]:
+    """The block raises an error with this code, and leaves the counters as they were."""
+    before = (device.counts(), requested(device))
+    with pytest.raises(memweir.Error, match=match) as caught:
+        yield
+    assert caught.value.code.name == code
+    assert (device.counts(), requested(device)) == before
 
 
 def run_python(

@@ -7,11 +7,7 @@ import numpy as np
 import pytest
 
 import memweir
-from support import MIB
-
-
-def requested(device):
-    return device.memory_stats().requested_bytes
+from support import MIB, requested
 
 
 def test_a_view_is_the_buffers_own_memory(host):

@@ -44,6 +44,26 @@ def test_the_installed_command_lists_devices():
     assert "sim-blocks" in run("devices").stdout
 
 
+def test_a_vulkan_device_is_listed():
+    listed = json.loads(run("devices", "--json").stdout)["devices"]
+    entry = next(entry for entry in listed if entry["name"] == "vulkan:0")
+    assert (entry["available"], entry["reason"]) == (True, None)
+    assert "vulkan:0" in run("devices").stdout
+
+
+def test_without_a_vulkan_driver_the_list_says_why(tmp_path):
+    no_driver = dict.fromkeys(["VK_ICD_FILENAMES", "VK_DRIVER_FILES"], str(tmp_path / "none.json"))
+    source = "from memweir._cli.main import main; main({})".format
+    listed = json.loads(run_python(source(["devices", "--json"]), env=no_driver).stdout)["devices"]
+    (entry,) = [entry for entry in listed if entry["name"].startswith("vulkan")]
+    assert not entry["available"]
+    assert entry["reason"]
+    replay = ["replay", str(EXAMPLE_TRACE), "--device", "vulkan:0"]
+    result = run_python(source(replay), env=no_driver)
+    assert result.returncode == 2
+    assert entry["reason"] in result.stderr
+
+
 @pytest.mark.parametrize("device", ["sim", "sim-blocks"])
 def test_the_peak_of_a_real_trace_equals_a_recount(device):
     events = read_trace(EXAMPLE_TRACE).events
@@ -98,7 +118,7 @@ def test_lag_keeps_freed_memory_active_for_that_many_events(trace):
     assert [report["peak_active_bytes"] for report in peaks] == [MIB, 2 * MIB, 6 * MIB]
 
 
-@pytest.mark.parametrize("device", ["host", "sim", "sim-blocks"])
+@pytest.mark.parametrize("device", ["host", "sim", "sim-blocks", "vulkan:0"])
 def test_lagging_streams_catch_up_when_the_pool_waits(trace, device):
     rows = [row for stream in "abcabc" for row in (f"alloc,0,{40 * MIB},{stream}", "free,0,,")]
     options = ["--device", device, "--lag", 1000, "--budget", "64MiB", "--repeat", 2]
@@ -107,9 +127,25 @@ def test_lagging_streams_catch_up_when_the_pool_waits(trace, device):
     assert report["peak_reserved_bytes"] <= 64 * MIB
 
 
-def test_verify_checks_every_byte_of_every_allocation(trace):
+@pytest.mark.parametrize("lag", [0, 3])
+@pytest.mark.parametrize("device", ["host", "vulkan:0"])
+def test_verify_checks_every_byte_of_every_allocation(trace, device, lag):
     path = trace("alloc,a,0,0", "alloc,b,3,0", "alloc,c,5000001,0", "free,b,,", "alloc,d,8,0")
-    assert replay_json(path, "--device", "host", "--verify")["verified_bytes"] == 5000012
+    report = replay_json(path, "--device", device, "--verify", "--lag", lag)
+    assert report["verified_bytes"] == 5000012
+
+
+def test_verify_finds_damage_in_memory_that_it_downloads(trace, tmp_path):
+    path = trace("alloc,a,5000001,0")
+    library = build_altered_library(tmp_path, "ODD_DOWNLOAD_DAMAGED")
+    result = run_python(f"""
+        import ctypes
+        ctypes.CDLL({str(library)!r})
+        from memweir._cli.main import main
+        main(["replay", {str(path)!r}, "--device", "vulkan:0", "--verify"])
+    """)
+    assert result.returncode == 3
+    assert "overwritten at offset 5000000" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from memweir import _native
 from memweir._errors import Error
+from memweir._properties import Properties
 from memweir._statistics import AccountStats
 from memweir._units import Size, format_size
 
@@ -42,9 +43,12 @@ class Account:
         alignment: Size = 256,
         stream: Stream | None = None,
         tag: str | None = None,
+        properties: Properties | None = None,
     ) -> _native.Buffer:
         """As `Device.allocate`, charged to this account."""
-        return _native.allocate(self._device._handle, nbytes, alignment, stream, tag, self)
+        return _native.allocate(
+            self._device._handle, nbytes, alignment, stream, tag, self, properties
+        )
 
     def create_account(self, name: str, *, limit: Size | None = None, reserve: Size = 0) -> Account:
         """As `Device.create_account`, below this account."""

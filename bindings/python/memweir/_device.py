@@ -12,8 +12,11 @@ from memweir._account import Account, unique_reservation_name
 from memweir._errors import Error, ErrorCode, OutOfMemoryDetails, details_from_native
 from memweir._hooks import DeviceHooks, FailureHandler, Hook, LogSink, require_callable
 from memweir._native import Buffer
+from memweir._properties import ConformedRequest, Properties
 from memweir._statistics import (
     AccountingSnapshot,
+    Counts,
+    DestroyReport,
     DeviceInfo,
     DeviceMemoryFailureReport,
     DriverStats,
@@ -24,6 +27,7 @@ from memweir._statistics import (
 )
 from memweir._stream import Stream
 from memweir._units import Size, format_size
+from memweir._vulkan import VulkanHandles
 
 
 class Device:
@@ -40,8 +44,11 @@ class Device:
         return self._name
 
     def info(self) -> DeviceInfo:
-        """The pool's mode, granularity and budget."""
-        return DeviceInfo(**_native.device_info(self._handle))
+        """The pool's mode, granularity, budget and block settings, and its Vulkan objects."""
+        fields = _native.device_info(self._handle)
+        if fields["vulkan"] is not None:
+            fields["vulkan"] = VulkanHandles(**fields["vulkan"])
+        return DeviceInfo(**fields)
 
     def allocate(
         self,
@@ -50,6 +57,7 @@ class Device:
         stream: Stream | None = None,
         tag: str | None = None,
         account: Account | None = None,
+        properties: Properties | None = None,
     ) -> Buffer:
         """Get a buffer, whose bytes are not cleared.
 
@@ -57,7 +65,13 @@ class Device:
         names the holder in totals and errors. Before raising `OutOfMemoryError`, it collects
         garbage and tries once more.
         """
-        return _native.allocate(self._handle, nbytes, alignment, stream, tag, account)
+        return _native.allocate(self._handle, nbytes, alignment, stream, tag, account, properties)
+
+    def conform(
+        self, nbytes: Size, alignment: Size = 256, *, properties: Properties | None = None
+    ) -> ConformedRequest:
+        """The size and alignment that a request would get. Conforming them changes nothing."""
+        return ConformedRequest(*_native.conform(self._handle, nbytes, alignment, properties))
 
     def free_address(
         self,
@@ -83,7 +97,8 @@ class Device:
         """Map a file, or a range of it, in place. It counts as wrapped, and against no budget.
 
         It is read-only unless `copy_on_write`. The file never changes, and must not be shortened
-        while it is mapped.
+        while it is mapped. Where a Vulkan driver will not take the mapping, the bytes are uploaded
+        into an ordinary buffer instead.
         """
         return _native.map_file(
             self._handle, os.fsencode(path), offset, size, bool(copy_on_write), tag, account
@@ -120,15 +135,27 @@ class Device:
             view.release()  # Else the traceback would keep the source locked.
             raise
 
-    def create_stream(self, *, wait: Callable[[int, float], int] | None = None) -> Stream:
+    def create_stream(
+        self,
+        *,
+        wait: Callable[[int, float], int] | None = None,
+        native: int | None = None,
+        release: Callable[[], object] | None = None,
+    ) -> Stream:
         """Make a timeline, which the caller advances as its work finishes.
 
         With `wait(point, timeout_seconds)` the pool can also ask. It blocks until the work reaches
         the point or the time is up, and returns the point reached. A timeout of 0 is a poll.
+
+        On Vulkan, a stream without `wait` is a timeline semaphore that the pool reads by itself:
+        the caller's `native`, or else a new one. `release` runs once the stream is closed and its
+        work has finished; the caller's semaphore must last until then.
         """
         if wait is not None:
             require_callable(wait, "wait")
-        return Stream(_native.StreamHandle(self._handle, wait))
+        if release is not None:
+            require_callable(release, "release")
+        return Stream(_native.StreamHandle(self._handle, wait, native, release))
 
     def create_account(self, name: str, *, limit: Size | None = None, reserve: Size = 0) -> Account:
         """Make a named budget. `reserve` is room set aside now, which nobody else can take."""
@@ -145,12 +172,21 @@ class Device:
         """Limit reserved less wrapped bytes, or lift the limit with None."""
         self._handle.set_budget(size)
 
-    def trim(self, keep: Size = 0, *, idle_only: bool = False) -> int:
+    def trim(self, keep: Size | None = 0, *, idle_only: bool = False) -> int:
         """Give cached memory back until `keep` is reserved. Returns the bytes that were released.
 
-        With `idle_only`, as much stays as was active at once since the last such trim.
+        With `idle_only`, as much stays as was active at once since the last such trim. It first
+        drops the objects of cached regions and merges free space; with `keep=None`, only that.
         """
         return self._handle.trim(keep, bool(idle_only))
+
+    def collect(self) -> bool:
+        """A full `trim`, which says whether anything was given back."""
+        return self.trim() > 0
+
+    def counts(self) -> Counts:
+        """The blocks and the regions, and the bytes of each."""
+        return Counts(**_native.counts(self._handle))
 
     def memory_stats(self) -> MemoryStats:
         """One consistent snapshot of the figures."""
@@ -213,6 +249,16 @@ class Device:
         """Close a private device; its live buffers stay usable. A shared device stays open."""
         if not self._shared:
             self._handle.close()
+
+    def destroy(self) -> DestroyReport:
+        """End a private device now, with all its buffers, streams, accounts and hooks.
+
+        It first waits for submitted work, for `park_timeout_ms` at most. It is refused, and changes
+        nothing, if that times out or while a view of a buffer is alive.
+        """
+        report = DestroyReport(*self._handle.destroy())
+        self._hooks.forget_all()
+        return report
 
     def __enter__(self) -> Device:
         return self

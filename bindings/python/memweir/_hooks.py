@@ -80,6 +80,10 @@ class DeviceHooks:
         require_callable(sink, "the sink")
         return self._install(self._device.add_log_sink, on_record)
 
+    def forget_all(self) -> None:
+        """Drop the callbacks of a device that was destroyed."""
+        self._installed.clear()
+
     def _install(self, add: Callable[[_Callback], int], callback: _Callback) -> Hook:
         weak_callback = weakref.ref(callback)
 

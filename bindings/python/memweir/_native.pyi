@@ -3,8 +3,12 @@ from typing import Any, TypeAlias, final
 
 from memweir._account import Account
 from memweir._errors import Error
+from memweir._mapping import Mapping
+from memweir._properties import Properties
+from memweir._statistics import Region
 from memweir._stream import Stream
 from memweir._units import Size
+from memweir._vulkan import VulkanHandles
 
 _Fields: TypeAlias = dict[str, Any]
 
@@ -29,7 +33,23 @@ class Buffer:
 
     @property
     def host_accessible(self) -> bool:
+        """The address is a pointer that the CPU can use."""
+
+    @property
+    def mappable(self) -> bool:
         """It can have a view."""
+
+    @property
+    def region(self) -> Region:
+        """Where it lies, in the driver's terms."""
+
+    @property
+    def owner(self) -> Buffer:
+        """A crop's root, else the buffer itself."""
+
+    @property
+    def owner_offset(self) -> int:
+        """Where it starts in its owner."""
 
     @property
     def read_only(self) -> bool:
@@ -50,7 +70,43 @@ class Buffer:
         point: int | None = None,
         after_all_work: bool = False,
     ) -> None:
-        """Give the memory back: now, or when the last view of it goes. It never waits for work."""
+        """Release a reference. The memory goes back with the last reference, view and crop."""
+
+    def reclaim(
+        self,
+        stream: Stream | None = None,
+        *,
+        point: int | None = None,
+        after_all_work: bool = False,
+    ) -> None:
+        """As free, but once the buffer ends its own VkBuffer is destroyed instead of cached."""
+
+    def retain(self) -> Buffer:
+        """Add a reference, which takes one more free. Returns the buffer."""
+
+    def crop(self, offset: Size = 0, size: Size | None = None) -> Buffer:
+        """A part of the buffer, by default to its end. It keeps the memory alive."""
+
+    def map(self) -> Mapping:
+        """Begin a counted mapping. In a with statement it gives a memoryview, and unmaps."""
+
+    def unmap(self) -> None:
+        """Flush, and end one mapping."""
+
+    def flush(self) -> None:
+        """Let the device see the CPU's writes to mapped memory that is not coherent."""
+
+    def invalidate(self) -> None:
+        """Let the CPU see the device's writes to mapped memory that is not coherent."""
+
+    def upload(self, source: Any, offset: Size = 0) -> None:
+        """Copy all of a contiguous object into the buffer, mappable or not."""
+
+    def download(self, offset: Size = 0, size: Size | None = None) -> bytes:
+        """A copy of the buffer's bytes, by default to its end."""
+
+    def download_into(self, target: Any, offset: Size = 0) -> None:
+        """Fill a contiguous, writable object from the buffer."""
 
     def record_use(self, stream: Stream, /) -> None:
         """Declare that a further stream uses the buffer, so that reuse waits for it too."""
@@ -64,22 +120,30 @@ class Buffer:
     def __release_buffer__(self, view: memoryview, /) -> None: ...
 
 class DeviceHandle:
-    def __init__(self, name: str, settings: list[str], is_private: bool, /) -> None: ...
+    def __init__(
+        self, name: str, settings: list[str], is_private: bool, vulkan: VulkanHandles | None, /
+    ) -> None: ...
+    def destroy(self) -> tuple[int, int]: ...
     def identity(self) -> int: ...
     def close(self) -> None: ...
     def set_budget(self, budget: Size | None, /) -> None: ...
-    def trim(self, keep: Size, idle_only: bool, /) -> int: ...
+    def trim(self, keep: Size | None, idle_only: bool, /) -> int: ...
     def add_failure_handler(self, handler: Callable[[_Fields, int], bool], /) -> int: ...
     def add_log_sink(self, sink: Callable[[str, int, int, str | None], bool], /) -> int: ...
 
 class StreamHandle:
     def __init__(
-        self, device: DeviceHandle, wait: Callable[[int, float], int] | None, /
+        self,
+        device: DeviceHandle,
+        wait: Callable[[int, float], int] | None,
+        native: int | None,
+        release: Callable[[], object] | None,
+        /,
     ) -> None: ...
     def close(self) -> None: ...
     def submit(self, point: int | None, /) -> int: ...
     def advance(self, point: int | None, /) -> None: ...
-    def query(self) -> tuple[int, int]: ...
+    def query(self) -> tuple[int, int, int]: ...
 
 class AccountHandle:
     def __init__(
@@ -93,6 +157,11 @@ class AccountHandle:
     ) -> None: ...
     def close(self) -> None: ...
     def set_limit(self, limit: Size | None, /) -> None: ...
+
+class PropertiesHandle:
+    def __init__(
+        self, visibility: int, usage: int, caching: int, properties: Properties, /
+    ) -> None: ...
 
 class Replay:
     def __init__(
@@ -124,8 +193,12 @@ def allocate(
     stream: Stream | None,
     tag: str | None,
     account: Account | None,
+    properties: Properties | None,
     /,
 ) -> Buffer: ...
+def conform(
+    device: DeviceHandle, size: Size, alignment: Size, properties: Properties | None, /
+) -> tuple[int, int]: ...
 def free_address(
     device: DeviceHandle,
     address: int,
@@ -158,6 +231,7 @@ def memory_stats(device: DeviceHandle, /) -> _Fields: ...
 def reset_peaks(device: DeviceHandle, /) -> None: ...
 def pjrt_memory_stats(device: DeviceHandle, /) -> _Fields: ...
 def accounting(device: DeviceHandle, /) -> _Fields: ...
+def counts(device: DeviceHandle, /) -> _Fields: ...
 def driver_stats(device: DeviceHandle, /) -> _Fields: ...
 def failure_report(device: DeviceHandle, /) -> _Fields: ...
 def last_out_of_memory(device: DeviceHandle, /) -> _Fields | None: ...

@@ -6,6 +6,7 @@ from typing import SupportsIndex, TypeAlias
 from memweir import _native
 from memweir._device import Device
 from memweir._statistics import DeviceEntry
+from memweir._vulkan import VulkanHandles
 
 Setting: TypeAlias = SupportsIndex | str | None
 
@@ -24,19 +25,23 @@ def device(name: str, **settings: Setting) -> Device:
     variables, and to contradict them later is an error.
     """
     # Opened each time: only the library can check the settings, and say which device is meant.
-    handle = _native.DeviceHandle(name, _spell_settings(settings), False)
+    handle = _native.DeviceHandle(name, _spell_settings(settings), False, None)
     known = _shared_devices.get(handle.identity())
     return known or _shared_devices.setdefault(handle.identity(), Device(handle, shared=True))
 
 
-def open_device(name: str, **settings: Setting) -> Device:
+def open_device(name: str, *, vulkan: VulkanHandles | None = None, **settings: Setting) -> Device:
     """A pool of the caller's own, which ignores the environment.
 
-    The settings are `budget`, `mode`, `park_timeout_ms`, `idle_release_ms` and `track_failures`;
-    on the host also `huge_pages`; on simulated devices also `capacity` and `granularity`. None
-    means the default.
+    The settings are `budget`, `mode`, `park_timeout_ms`, `idle_release_ms`, `track_failures`,
+    `min_block_size`, `max_block_size`, `max_block_count` and `nearest_multiple`; on the host also
+    `huge_pages`; on simulated devices also `capacity` and `granularity`. None means the default.
+
+    With `vulkan`, a pool named "vulkan:N" works on the caller's own Vulkan objects.
     """
-    return Device(_native.DeviceHandle(name, _spell_settings(settings), True), shared=False)
+    if vulkan is not None and not isinstance(vulkan, VulkanHandles):
+        raise TypeError(f"vulkan must be a memweir.VulkanHandles, not {type(vulkan).__name__}")
+    return Device(_native.DeviceHandle(name, _spell_settings(settings), True, vulkan), shared=False)
 
 
 def _spell_settings(settings: dict[str, Setting]) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from memweir._units import format_size
+from memweir._vulkan import VulkanHandles
 
 
 def _show_field(name: str, value: object) -> str:
@@ -182,3 +183,44 @@ class DeviceInfo(Record):
     granularity_bytes: int
     """The least physical memory that the pool obtains at once."""
     budget_bytes: int | None
+    min_block_size: int = 0
+    """This and the next three are as they were set, or 0."""
+    max_block_size: int = 0
+    max_block_count: int = 0
+    nearest_multiple: int = 0
+    vulkan: VulkanHandles | None = None
+    """The caller's objects or Memweir's own, to make pipelines and submit work with."""
+
+
+@dataclass(frozen=True, repr=False)
+class Counts(Record):
+    """Blocks and regions, without wrapped memory. In a pool of pages, each page is a block."""
+
+    blocks: int
+    block_bytes: int
+    regions: int
+    """Buffers that are live or in flight, but not empty ones or crops."""
+    region_bytes: int
+
+
+@dataclass(frozen=True, repr=False)
+class Region(Record):
+    """Where a buffer lies, with 0 for what the device lacks. It holds until the buffer is freed."""
+
+    block: int
+    """A VkDeviceMemory. Never map it yourself."""
+    block_offset: int
+    object: int
+    """A VkBuffer."""
+    object_offset: int
+    device_address: int
+    memory_type: int
+
+
+@dataclass(frozen=True, repr=False)
+class DestroyReport(Record):
+    """The buffers that had not been freed when a device was destroyed."""
+
+    live_buffers: int
+    live_bytes: int
+    """As requested."""

@@ -10,7 +10,8 @@ class Stream:
     """Counts the work that was submitted, and the work that has finished. Both only rise.
 
     Made by `Device.create_stream`. Its live buffers keep it open. When it is dropped nobody can
-    advance it any more, so its work counts as finished, unless it has a `wait` function to ask.
+    advance it any more, so its work counts as finished, unless the pool can ask: it has a `wait`
+    function, or is a Vulkan semaphore.
     """
 
     def __init__(self, handle: _native.StreamHandle) -> None:
@@ -37,6 +38,11 @@ class Stream:
         """The highest point whose work has finished."""
         return self._handle.query()[1]
 
+    @property
+    def native(self) -> int | None:
+        """Its VkSemaphore, for work to signal with the points. Ours lasts as long as the stream."""
+        return self._handle.query()[2] or None
+
     def close(self) -> None:
         """End the stream without waiting. Unfinished work goes on, and can still be advanced."""
         self._handle.close()
@@ -49,7 +55,7 @@ class Stream:
 
     def __repr__(self) -> str:
         try:
-            submitted, completed = self._handle.query()
+            submitted, completed, _ = self._handle.query()
         except Error:
             return "<memweir.Stream, closed>"
         return f"<memweir.Stream, submitted {submitted}, completed {completed}>"

@@ -1,28 +1,44 @@
-// The three ways to get a buffer: allocate, map a file, adopt.
+// The three ways to get a buffer: allocate, map a file, adopt. And what a request would get.
 #include <array>
 #include <string>
 
 #include "bind.h"
-#include "buffer.h"
+#include "buffer_type.h"
 #include "callbacks.h"
 #include "handles.h"
 #include "interpreter.h"
+#include "properties.h"
 
 namespace memweir::python {
 namespace {
 
+uint64_t ToAlignment(py::handle alignment) {
+  const uint64_t bytes = ToBytes(alignment, "the alignment");
+  if (bytes == 0) {  // The library would take it for the default.
+    throw BindingError(MW_Error_Code_INVALID_ARGUMENT, "alignment 0 is not a power of two");
+  }
+  return bytes;
+}
+
+py::tuple Conform(const DeviceHandle& device, py::handle size, py::handle alignment,
+                  py::handle properties) {
+  const std::optional<MW_Properties> wanted = ToProperties(properties);
+  const auto result = MEMWEIR_CALL_WITHOUT_GIL(
+      MW_Device_Conform, .device = device.Get(), .size = ToBytes(size, "the size"),
+      .alignment = ToAlignment(alignment), .properties = wanted ? &*wanted : nullptr);
+  return py::make_tuple(result.conformed_size, result.conformed_alignment);
+}
+
 py::object Allocate(const DeviceHandle& device, py::handle size, py::handle alignment,
-                    py::handle stream, py::handle tag, py::handle account) {
+                    py::handle stream, py::handle tag, py::handle account, py::handle properties) {
+  const std::optional<MW_Properties> wanted = ToProperties(properties);
   const py::object stream_owner = StreamOwner(stream);
   const py::object account_owner = AccountOwner(account);
   auto args =
       MEMWEIR_ARGS(MW_Device_Allocate, .device = device.Get(), .size = ToBytes(size, "the size"),
-                   .alignment = ToBytes(alignment, "the alignment"),
-                   .stream = StreamIn(stream_owner), .account = AccountIn(account_owner),
-                   .tag = ToOptionalText(tag, "the tag"), .cached_only = true);
-  if (args.alignment == 0) {  // The library would take it for the default.
-    throw BindingError(MW_Error_Code_INVALID_ARGUMENT, "alignment 0 is not a power of two");
-  }
+                   .alignment = ToAlignment(alignment), .stream = StreamIn(stream_owner),
+                   .account = AccountIn(account_owner), .tag = ToOptionalText(tag, "the tag"),
+                   .cached_only = true, .properties = wanted ? &*wanted : nullptr);
   // The cache answers faster than the GIL can be dropped and taken again.
   Check(Api().MW_Device_Allocate(&args));
   if (args.buffer == nullptr) {
@@ -32,6 +48,7 @@ py::object Allocate(const DeviceHandle& device, py::handle size, py::handle alig
   }
   return WrapBuffer({.device = args.device,
                      .handle = args.buffer,
+                     .has_properties = wanted.has_value(),
                      .stream = stream_owner,
                      .account = account_owner,
                      .size = args.size});
@@ -40,11 +57,12 @@ py::object Allocate(const DeviceHandle& device, py::handle size, py::handle alig
 // Called by CPython directly: pybind11's dispatch would double the cost of a warm allocation.
 PyObject* AllocateFunction(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
   return ResultOrNull([&] {
-    if (count != 6) {
-      throw py::type_error("allocate takes a device, size, alignment, stream, tag and account");
+    if (count != 7) {
+      throw py::type_error(
+          "allocate takes a device, size, alignment, stream, tag, account and properties");
     }
     return Allocate(py::cast<const DeviceHandle&>(py::handle(arguments[0])), arguments[1],
-                    arguments[2], arguments[3], arguments[4], arguments[5]);
+                    arguments[2], arguments[3], arguments[4], arguments[5], arguments[6]);
   });
 }
 
@@ -60,11 +78,12 @@ py::object MapFile(const DeviceHandle& device, const std::string& path, py::hand
       .size = size.is_none() ? 0 : ToBytes(size, "the size"), .size_is_set = !size.is_none(),
       .copy_on_write = copy_on_write, .account = AccountIn(account_owner),
       .tag = ToOptionalText(tag, "the tag"));
+  const auto info = MEMWEIR_CALL(MW_Buffer_Info, .buffer = mapped.buffer);
   return WrapBuffer({.device = mapped.device,
                      .handle = mapped.buffer,
-                     .wrapped = true,
+                     .wrapped = info.wrapped,
                      .account = account_owner,
-                     .size = MEMWEIR_CALL(MW_Buffer_Info, .buffer = mapped.buffer).size});
+                     .size = info.size});
 }
 
 // `view` is contiguous, and `release` keeps it valid until it is called.
@@ -97,6 +116,7 @@ void BindAllocation(py::module_& module) {
   if (PyModule_AddFunctions(module.ptr(), functions.data()) != 0) {
     throw py::error_already_set();
   }
+  module.def("conform", &Conform);
   module.def("map_file", &MapFile);
   module.def("adopt", &Adopt);
 }

@@ -57,11 +57,22 @@ bool OnLogRecord(void* callable, const MW_LogRecord* record) {
   });
 }
 
-uint64_t OnStreamWait(void* callable, uint64_t point, uint64_t timeout_ns) {
-  return InPython(callable, [&](py::handle wait) {
+uint64_t OnStreamWait(void* callables, uint64_t point, uint64_t timeout_ns) {
+  return InPython(callables, [&](py::handle pair) {
+    const py::handle wait = PyTuple_GetItem(pair.ptr(), 0);
     const double timeout_seconds = static_cast<double>(timeout_ns) / 1e9;
     return ToCount(Invoke(wait, py::make_tuple(point, timeout_seconds)), "the result of wait");
   });
+}
+
+void OnStreamRelease(void* callables) {
+  InPython(callables, [](py::handle pair) {
+    const py::handle release = PyTuple_GetItem(pair.ptr(), 1);
+    if (!release.is_none()) {
+      Invoke(release);
+    }
+  });
+  DropCallable(callables);
 }
 
 void DropCallable(void* callable) {

@@ -10,7 +10,10 @@ namespace memweir::python {
 
 bool OnFailure(void* callable, const MW_Error* error, uint32_t retries);
 bool OnLogRecord(void* callable, const MW_LogRecord* record);
-uint64_t OnStreamWait(void* callable, uint64_t point, uint64_t timeout_ns);
+
+// These two share a context: the tuple (wait, release), where release may be None.
+uint64_t OnStreamWait(void* callables, uint64_t point, uint64_t timeout_ns);
+void OnStreamRelease(void* callables);
 
 // Release callbacks: they drop the reference that was handed to the library.
 void DropCallable(void* callable);

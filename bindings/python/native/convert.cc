@@ -44,6 +44,22 @@ uint64_t ToCount(py::handle value, const char* name) {
   return ToUnsigned(value, name, "an integer");
 }
 
+uint32_t ToCount32(py::handle value, const char* name) {
+  const uint64_t count = ToCount(value, name);
+  if (count > UINT32_MAX) {
+    throw BindingError(MW_Error_Code_INVALID_ARGUMENT,
+                       std::string(name) + " is too large: it overflows 32 bits");
+  }
+  return static_cast<uint32_t>(count);
+}
+
+bool ToFlag(py::handle value, const char* name) {
+  if (!PyBool_Check(value.ptr())) {
+    throw WrongType(value, name, "a bool");
+  }
+  return value.ptr() == Py_True;
+}
+
 uint64_t ToBytes(py::handle size, const char* name) {
   if (PyUnicode_Check(size.ptr())) {
     return MEMWEIR_CALL(MW_Size_Parse, .text = ToText(size, name)).bytes;

@@ -13,6 +13,8 @@ namespace py = pybind11;
 
 // `name` is what an error calls the value.
 uint64_t ToCount(py::handle value, const char* name);
+uint32_t ToCount32(py::handle value, const char* name);
+bool ToFlag(py::handle value, const char* name);
 uint64_t ToBytes(py::handle size, const char* name);  // An integer, or text such as "1GiB".
 uint64_t ToLimit(py::handle size, const char* name);  // The same, or None for no limit.
 

@@ -1,27 +1,20 @@
 #include "handles.h"
 
-#include <string>
+#include <set>
 #include <utility>
 #include <vector>
 
 #include "callbacks.h"
 #include "interpreter.h"
+#include "vulkan_handles.h"
 
 namespace memweir::python {
 namespace {
 
-template <typename Owner>
-py::object OwnerInside(py::handle wrapper, const char* name, const char* type_name) {
-  if (wrapper.is_none()) {
-    return {};
-  }
-  static const py::handle kAttribute = PyUnicode_InternFromString("_handle");
-  py::object owner = py::getattr(wrapper, kAttribute, py::none());
-  if (!py::isinstance<Owner>(owner)) {
-    throw py::type_error(std::string(name) + " must be a memweir." + type_name + ", not " +
-                         Py_TYPE(wrapper.ptr())->tp_name);
-  }
-  return owner;
+// Guarded by the GIL, and never destroyed, as threads can outlast static objects.
+std::multiset<MW_Device*>& DevicesBeingDestroyed() {
+  static auto* const kDevices = new std::multiset<MW_Device*>();
+  return *kDevices;
 }
 
 uintptr_t AddFailureHandler(const DeviceHandle& device, const py::function& handler) {
@@ -54,13 +47,13 @@ void SetBudget(const DeviceHandle& device, py::handle budget) {
 
 uint64_t Trim(const DeviceHandle& device, py::handle keep, bool idle_only) {
   return MEMWEIR_CALL_WITHOUT_GIL(MW_Device_Trim, .device = device.Get(),
-                                  .keep_bytes = ToBytes(keep, "keep"), .idle_only = idle_only)
+                                  .keep_bytes = ToLimit(keep, "keep"), .idle_only = idle_only)
       .released_bytes;
 }
 
 py::tuple Query(const StreamHandle& stream) {
   const auto state = MEMWEIR_CALL_WITHOUT_GIL(MW_Stream_Query, .stream = stream.Get());
-  return py::make_tuple(state.submitted, state.completed);
+  return py::make_tuple(state.submitted, state.completed, state.native);
 }
 
 // To the C interface point 0 is the default. In Python that is None, and 0 is the start.
@@ -86,7 +79,9 @@ void SetLimit(const AccountHandle& account, py::handle limit) {
 
 }  // namespace
 
-DeviceHandle::DeviceHandle(py::handle name, const py::list& settings, bool is_private) {
+DeviceHandle::DeviceHandle(py::handle name, const py::list& settings, bool is_private,
+                           py::handle vulkan) {
+  const MW_Vulkan lent = vulkan.is_none() ? MW_Vulkan{} : ToVulkan(vulkan);
   std::vector<const char*> texts;
   texts.reserve(settings.size());
   for (const py::handle setting : settings) {
@@ -94,7 +89,8 @@ DeviceHandle::DeviceHandle(py::handle name, const py::list& settings, bool is_pr
   }
   device_ = MEMWEIR_CALL_WITHOUT_GIL(MW_Device_Open, .name = ToText(name, "the device's name"),
                                      .settings = texts.data(), .num_settings = texts.size(),
-                                     .is_private = is_private)
+                                     .is_private = is_private,
+                                     .vulkan = vulkan.is_none() ? nullptr : &lent)
                 .device;
 }
 
@@ -114,16 +110,45 @@ void DeviceHandle::Close() {
   }
 }
 
-StreamHandle::StreamHandle(const DeviceHandle& device, const py::object& wait)
-    : device_(device.Get()), can_be_asked_(!wait.is_none()) {
-  auto args = MEMWEIR_ARGS(MW_Stream_Create, .device = device_);
-  const auto create = [&] { return CallWithoutGil(Api().MW_Stream_Create, args).stream; };
-  if (can_be_asked_) {
-    args.wait = OnStreamWait;
-    args.user_context = wait.ptr();
-    args.release = DropCallable;
+py::tuple DeviceHandle::Destroy() {
+  auto args = MEMWEIR_ARGS(MW_Device_Destroy, .device = Get());
+  const auto entry = DevicesBeingDestroyed().insert(args.device);
+  MW_Error* error = InvokeWithoutGil(Api().MW_Device_Destroy, args);
+  DevicesBeingDestroyed().erase(entry);
+  Check(error);
+  device_ = nullptr;
+  return py::make_tuple(args.live_buffers, args.live_bytes);
+}
+
+void RequireNoDestroyUnderWay(MW_Device* device) {
+  if (DevicesBeingDestroyed().contains(device)) {
+    throw BindingError(MW_Error_Code_FAILED_PRECONDITION, "the device is being destroyed");
   }
-  stream_ = can_be_asked_ ? HandOver(wait, create) : create();
+}
+
+StreamHandle::StreamHandle(const DeviceHandle& device, const py::object& wait, py::handle native,
+                           const py::object& release)
+    : device_(device.Get()), can_be_asked_(!wait.is_none()) {
+  auto args = MEMWEIR_ARGS(MW_Stream_Create, .device = device_,
+                           .wait = can_be_asked_ ? OnStreamWait : nullptr,
+                           .native = native.is_none() ? 0 : ToCount(native, "native"));
+  if (args.native == 0 && !native.is_none()) {  // The library would make a semaphore of its own.
+    throw BindingError(MW_Error_Code_INVALID_ARGUMENT, "native must not be the null handle");
+  }
+  const auto create = [&] { return CallWithoutGil(Api().MW_Stream_Create, args).stream; };
+  if (wait.is_none() && release.is_none()) {
+    stream_ = create();
+  } else {
+    const py::tuple callables = py::make_tuple(wait, release);
+    args.user_context = callables.ptr();
+    args.release = OnStreamRelease;
+    stream_ = HandOver(callables, create);
+  }
+  if (!can_be_asked_) {
+    auto query = MEMWEIR_ARGS(MW_Stream_Query, .stream = stream_);
+    // It fails only on a device that is lost or gone, where no work may be declared finished.
+    can_be_asked_ = !Succeeded(InvokeWithoutGil(Api().MW_Stream_Query, query)) || query.native != 0;
+  }
 }
 
 StreamHandle::~StreamHandle() {
@@ -134,13 +159,14 @@ StreamHandle::~StreamHandle() {
 
 void StreamHandle::Close() {
   if (!std::exchange(closed_, true)) {
-    MEMWEIR_CALL_WITHOUT_GIL(MW_Stream_Destroy, .stream = stream_);
+    auto args = MEMWEIR_ARGS(MW_Stream_Destroy, .stream = stream_);
+    Succeeded(InvokeWithoutGil(Api().MW_Stream_Destroy, args));  // Fails on a destroyed device.
   }
 }
 
 AccountHandle::AccountHandle(const DeviceHandle& device, py::object parent, py::handle name,
                              py::handle limit, py::handle reserve)
-    : parent_(std::move(parent)) {
+    : device_(device.Get()), parent_(std::move(parent)) {
   const uint64_t limit_bytes = ToLimit(limit, "limit");
   account_ = MEMWEIR_CALL_WITHOUT_GIL(MW_Account_Create, .device = device.Get(),
                                       .parent = parent_.is_none() ? nullptr : AccountIn(parent_),
@@ -167,7 +193,10 @@ MW_Account* AccountHandle::Get() const {
 
 void AccountHandle::Close() {
   if (account_ != nullptr) {
-    MEMWEIR_CALL(MW_Account_Close, .account = account_);
+    auto stats = MEMWEIR_ARGS(MW_Account_Stats, .account = account_);
+    if (Succeeded(Api().MW_Account_Stats(&stats))) {  // Else it ended with its device.
+      MEMWEIR_CALL(MW_Account_Close, .account = account_);
+    }
     account_ = nullptr;
     parent_ = py::none();
   }
@@ -191,16 +220,17 @@ MW_Account* AccountIn(py::handle owner) {
 
 void BindHandles(py::module_& module) {
   py::class_<DeviceHandle>(module, "DeviceHandle")
-      .def(py::init<py::handle, const py::list&, bool>())
+      .def(py::init<py::handle, const py::list&, bool, py::handle>())
       .def("identity",
            [](const DeviceHandle& device) { return reinterpret_cast<uintptr_t>(device.Get()); })
       .def("close", &DeviceHandle::Close)
+      .def("destroy", &DeviceHandle::Destroy)
       .def("set_budget", &SetBudget)
       .def("trim", &Trim)
       .def("add_failure_handler", &AddFailureHandler)
       .def("add_log_sink", &AddLogSink);
   py::class_<StreamHandle>(module, "StreamHandle")
-      .def(py::init<const DeviceHandle&, const py::object&>())
+      .def(py::init<const DeviceHandle&, const py::object&, py::handle, const py::object&>())
       .def("close", &StreamHandle::Close)
       .def("submit", &Submit)
       .def("advance", &Advance)

@@ -4,6 +4,8 @@
 // order: a buffer before its streams and its account, an account before its parent.
 #pragma once
 
+#include <string>
+
 #include "convert.h"
 
 namespace memweir::python {
@@ -18,18 +20,20 @@ class Handle {
 
 class DeviceHandle : Handle {
  public:
-  DeviceHandle(py::handle name, const py::list& settings, bool is_private);
+  DeviceHandle(py::handle name, const py::list& settings, bool is_private, py::handle vulkan);
   ~DeviceHandle();
   [[nodiscard]] MW_Device* Get() const;
   void Close();
+  py::tuple Destroy();
 
  private:
-  MW_Device* device_ = nullptr;  // Null once closed.
+  MW_Device* device_ = nullptr;  // Null once closed or destroyed.
 };
 
 class StreamHandle : Handle {
  public:
-  StreamHandle(const DeviceHandle& device, const py::object& wait);
+  StreamHandle(const DeviceHandle& device, const py::object& wait, py::handle native,
+               const py::object& release);
   ~StreamHandle();
   [[nodiscard]] MW_Stream* Get() const { return stream_; }
   [[nodiscard]] MW_Device* Device() const { return device_; }
@@ -37,7 +41,7 @@ class StreamHandle : Handle {
 
  private:
   MW_Device* device_;
-  bool can_be_asked_;  // It has a wait callback.
+  bool can_be_asked_;  // It has a wait callback or a semaphore.
   bool closed_ = false;
   MW_Stream* stream_ = nullptr;
 };
@@ -48,12 +52,32 @@ class AccountHandle : Handle {
                 py::handle reserve);
   ~AccountHandle();
   [[nodiscard]] MW_Account* Get() const;
+  [[nodiscard]] MW_Device* Device() const { return device_; }
   void Close();
 
  private:
+  MW_Device* device_;
   py::object parent_;
   MW_Account* account_ = nullptr;  // Null once closed.
 };
+
+// For calls whose results point into the pool, which another thread's destroy would take away.
+void RequireNoDestroyUnderWay(MW_Device* device);
+
+// The `_handle` of a wrapper in Python, or null for None.
+template <typename Owner>
+py::object OwnerInside(py::handle wrapper, const char* name, const char* type_name) {
+  if (wrapper.is_none()) {
+    return {};
+  }
+  static const py::handle kAttribute = PyUnicode_InternFromString("_handle");
+  py::object owner = py::getattr(wrapper, kAttribute, py::none());
+  if (!py::isinstance<Owner>(owner)) {
+    throw py::type_error(std::string(name) + " must be a memweir." + type_name + ", not " +
+                         Py_TYPE(wrapper.ptr())->tp_name);
+  }
+  return owner;
+}
 
 // The owner inside a memweir.Stream or memweir.Account, or null for None.
 py::object StreamOwner(py::handle stream);

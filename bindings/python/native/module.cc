@@ -1,8 +1,9 @@
 // memweir._native. Its functions are declared for type checkers in _native.pyi.
 #include "bind.h"
-#include "buffer.h"
+#include "buffer_type.h"
 #include "handles.h"
 #include "interpreter.h"
+#include "properties.h"
 
 namespace memweir::python {
 namespace {
@@ -27,6 +28,7 @@ void BindModule(py::module_& module) {
   module.def("library_version", [] { return FromText(Api().release); });
   module.def("parse_size", [](py::handle size) { return ToBytes(size, "the size"); });
   BindHandles(module);
+  BindProperties(module);
   BindBuffer(module);
   BindAllocation(module);
   BindStatistics(module);

@@ -13,6 +13,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t kEventsPerRun = 8192;
 constexpr uint64_t kTouchedBytesPerRun = uint64_t{256} << 20;
+constexpr size_t kWindowBytes = size_t{4} << 20;
 
 uint32_t CountStreams(const std::vector<ReplayEvent>& events) {
   uint32_t count = 0;
@@ -30,10 +31,6 @@ size_t CountSlots(const std::vector<ReplayEvent>& events) {
   return count;
 }
 
-std::span<std::byte> MemoryAt(uint64_t address, uint64_t size) {
-  return {reinterpret_cast<std::byte*>(address), size};
-}
-
 }  // namespace
 
 Replay::Replay(MW_Device* device, std::vector<ReplayEvent> events, ReplayOptions options)
@@ -46,12 +43,14 @@ Replay::Replay(MW_Device* device, std::vector<ReplayEvent> events, ReplayOptions
       free_args_(MEMWEIR_ARGS(MW_Buffer_Free, .buffer = nullptr)) {
   if (verify_) {
     const auto info = MEMWEIR_CALL(MW_Device_Info, .device = device);
-    if (!info.host_accessible) {
+    if (MEMWEIR_CALL(MW_Device_Stats, .device = device).device_memory_source ==
+        MW_MemorySource_SIMULATED) {
       throw BindingError(MW_Error_Code_INVALID_ARGUMENT,
                          std::string("verifying needs real memory, and the CPU cannot touch that "
                                      "of \"") +
                              info.name + R"(": use the device "host")");
     }
+    window_.resize(info.host_accessible ? 0 : kWindowBytes);
   }
 }
 
@@ -125,19 +124,45 @@ void Replay::NoteFailure(MW_Error* error) {
   }
 }
 
+// The rest of the buffer itself, or else as much of the window as stands for it.
+std::span<std::byte> Replay::PieceAt(const Contents& contents, uint64_t offset) {
+  const uint64_t rest = contents.size - offset;
+  if (window_.empty()) {
+    return {reinterpret_cast<std::byte*>(contents.address + offset), rest};
+  }
+  return {window_.data(), std::min<uint64_t>(rest, window_.size())};
+}
+
 void Replay::Fill(uint32_t slot) {
   Contents& contents = contents_[slot];
   contents = {allocate_args_.address, allocate_args_.size, next_serial_++};
-  WritePattern(MemoryAt(contents.address, contents.size), contents.serial);
+  for (uint64_t offset = 0; offset < contents.size;) {
+    const std::span<std::byte> piece = PieceAt(contents, offset);
+    WritePattern(piece, contents.serial, offset);
+    if (!window_.empty()) {
+      MEMWEIR_CALL(MW_Buffer_Upload, .buffer = buffers_[slot], .offset = offset,
+                   .data = piece.data(), .size = piece.size());
+    }
+    offset += piece.size();
+  }
   touched_bytes_ += contents.size;
 }
 
 void Replay::Verify(uint32_t slot) {
   const Contents& contents = contents_[slot];
-  if (const auto offset = FindDamage(MemoryAt(contents.address, contents.size), contents.serial)) {
-    throw BindingError(MW_Error_Code_DATA_LOSS,
-                       "verification failed: a live buffer of " + std::to_string(contents.size) +
-                           " bytes was overwritten at offset " + std::to_string(*offset));
+  for (uint64_t offset = 0; offset < contents.size;) {
+    const std::span<std::byte> piece = PieceAt(contents, offset);
+    if (!window_.empty()) {
+      MEMWEIR_CALL(MW_Buffer_Download, .buffer = buffers_[slot], .offset = offset,
+                   .data = piece.data(), .size = piece.size());
+    }
+    if (const auto damage = FindDamage(piece, contents.serial, offset)) {
+      throw BindingError(MW_Error_Code_DATA_LOSS, "verification failed: a live buffer of " +
+                                                      std::to_string(contents.size) +
+                                                      " bytes was overwritten at offset " +
+                                                      std::to_string(offset + *damage));
+    }
+    offset += piece.size();
   }
   touched_bytes_ += contents.size;
   verified_bytes_ += contents.size;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "library.h"
@@ -20,7 +21,7 @@ struct ReplayEvent {
 
 struct ReplayOptions {
   uint64_t lag;
-  bool verify;  // Only for memory that the CPU can touch.
+  bool verify;  // Only for real memory.
 };
 
 // For one thread. It needs no GIL.
@@ -61,6 +62,7 @@ class Replay {
   void NoteFailure(MW_Error* error);
   void Fill(uint32_t slot);
   void Verify(uint32_t slot);
+  std::span<std::byte> PieceAt(const Contents& contents, uint64_t offset);
 
   const MW_Api& api_ = Api();
   std::vector<ReplayEvent> events_;
@@ -68,6 +70,7 @@ class Replay {
   LaggingStreams streams_;
   std::vector<MW_Buffer*> buffers_;  // By slot. Null if it is free, or its allocation failed.
   std::vector<Contents> contents_;   // By slot.
+  std::vector<std::byte> window_;    // For transfers. Empty where addresses are pointers.
   MW_Device_Allocate_Args allocate_args_;
   MW_Buffer_Free_Args free_args_;
   size_t position_ = 0;

@@ -14,27 +14,28 @@ uint64_t WordAt(size_t offset, uint64_t serial) {
 
 }  // namespace
 
-void WritePattern(std::span<std::byte> memory, uint64_t serial) {
+void WritePattern(std::span<std::byte> memory, uint64_t serial, uint64_t start) {
   size_t offset = 0;
   for (; offset + kWordBytes <= memory.size(); offset += kWordBytes) {
-    const uint64_t word = WordAt(offset, serial);
+    const uint64_t word = WordAt(start + offset, serial);
     std::memcpy(&memory[offset], &word, kWordBytes);
   }
   if (offset < memory.size()) {
-    const uint64_t word = WordAt(offset, serial);
+    const uint64_t word = WordAt(start + offset, serial);
     std::memcpy(&memory[offset], &word, memory.size() - offset);
   }
 }
 
-std::optional<size_t> FindDamage(std::span<const std::byte> memory, uint64_t serial) {
+std::optional<size_t> FindDamage(std::span<const std::byte> memory, uint64_t serial,
+                                 uint64_t start) {
   size_t offset = 0;
   for (; offset + kWordBytes <= memory.size(); offset += kWordBytes) {
-    const uint64_t word = WordAt(offset, serial);
+    const uint64_t word = WordAt(start + offset, serial);
     if (std::memcmp(&memory[offset], &word, kWordBytes) != 0) {
       return offset;
     }
   }
-  const uint64_t word = WordAt(offset, serial);
+  const uint64_t word = WordAt(start + offset, serial);
   if (offset < memory.size() && std::memcmp(&memory[offset], &word, memory.size() - offset) != 0) {
     return offset;
   }

@@ -9,9 +9,11 @@
 
 namespace memweir::python {
 
-void WritePattern(std::span<std::byte> memory, uint64_t serial);
+// `memory` lies at `start` in its buffer, which is a multiple of 8.
+void WritePattern(std::span<std::byte> memory, uint64_t serial, uint64_t start);
 
-// The offset of the first word that is not what WritePattern wrote, if there is one.
-std::optional<size_t> FindDamage(std::span<const std::byte> memory, uint64_t serial);
+// The offset in `memory` of the first word that is not what WritePattern wrote, if there is one.
+std::optional<size_t> FindDamage(std::span<const std::byte> memory, uint64_t serial,
+                                 uint64_t start);
 
 }  // namespace memweir::python

@@ -5,6 +5,7 @@
 #include "bind.h"
 #include "handles.h"
 #include "interpreter.h"
+#include "vulkan_handles.h"
 
 namespace memweir::python {
 namespace {
@@ -67,6 +68,7 @@ py::list ListDevices() {
 }
 
 py::dict DeviceInfo(const DeviceHandle& device) {
+  RequireNoDestroyUnderWay(device.Get());
   const auto info = MEMWEIR_CALL(MW_Device_Info, .device = device.Get());
   py::dict fields;
   fields["name"] = FromText(info.name);
@@ -75,6 +77,11 @@ py::dict DeviceInfo(const DeviceHandle& device) {
   MEMWEIR_COPY_FIELD(fields, info, host_accessible);
   MEMWEIR_COPY_FIELD(fields, info, granularity_bytes);
   fields["budget_bytes"] = FromLimit(info.budget_bytes);
+  MEMWEIR_COPY_FIELD(fields, info, min_block_size);
+  MEMWEIR_COPY_FIELD(fields, info, max_block_size);
+  MEMWEIR_COPY_FIELD(fields, info, max_block_count);
+  MEMWEIR_COPY_FIELD(fields, info, nearest_multiple);
+  fields["vulkan"] = FromVulkan(info.vulkan);
   return fields;
 }
 
@@ -140,6 +147,16 @@ py::dict Accounting(const DeviceHandle& device) {
   return fields;
 }
 
+py::dict Counts(const DeviceHandle& device) {
+  const auto counts = MEMWEIR_CALL_WITHOUT_GIL(MW_Device_Counts, .device = device.Get());
+  py::dict fields;
+  MEMWEIR_COPY_FIELD(fields, counts, blocks);
+  MEMWEIR_COPY_FIELD(fields, counts, block_bytes);
+  MEMWEIR_COPY_FIELD(fields, counts, regions);
+  MEMWEIR_COPY_FIELD(fields, counts, region_bytes);
+  return fields;
+}
+
 py::dict DriverStats(const DeviceHandle& device) {
   const auto stats = MEMWEIR_CALL(MW_Device_DriverStats, .device = device.Get());
   py::dict fields;
@@ -173,6 +190,7 @@ py::object LastOutOfMemory(const DeviceHandle& device) {
 }
 
 py::dict AccountStats(const AccountHandle& account) {
+  RequireNoDestroyUnderWay(account.Device());
   const auto stats = MEMWEIR_CALL(MW_Account_Stats, .account = account.Get());
   py::dict fields;
   fields["path"] = FromText(stats.path);
@@ -197,6 +215,7 @@ void BindStatistics(py::module_& module) {
   module.def("reset_peaks", &ResetPeaks);
   module.def("pjrt_memory_stats", &PjrtMemoryStats);
   module.def("accounting", &Accounting);
+  module.def("counts", &Counts);
   module.def("driver_stats", &DriverStats);
   module.def("failure_report", &FailureReport);
   module.def("last_out_of_memory", &LastOutOfMemory);
