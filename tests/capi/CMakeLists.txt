@@ -2,6 +2,7 @@
 
 add_library(memweir_test_support STATIC
   ../support/api.cc
+  ../support/backend.cc
   ../support/checks.cc
   ../support/objects.cc)
 target_link_libraries(memweir_test_support PUBLIC memweir memweir_catch)
@@ -15,15 +16,23 @@ memweir_add_test(capi_test
     account_test.cc
     allocation_test.cc
     argument_struct_test.cc
+    backend_test.cc
+    block_limits_test.cc
+    bookkeeping_test.cc
     budget_test.cc
     concurrency_test.cc
+    conform_test.cc
+    crop_test.cc
+    destroy_test.cc
     device_test.cc
     failure_handler_test.cc
     failure_report_test.cc
     handle_test.cc
     log_sink_test.cc
+    mapping_test.cc
     out_of_memory_test.cc
     parking_test.cc
+    region_test.cc
     settings_test.cc
     statistics_test.cc
     stream_test.cc

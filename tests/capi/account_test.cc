@@ -208,5 +208,29 @@ TEST_CASE("A tag is known by its text, not by where that lies") {
   CHECK(device.Holders() == Lines{"|layer 1|20|2", "|layer 2|5|1"});
 }
 
+TEST_CASE("Reserved room is not cut up by the requests of others") {
+  ON_EVERY_DEVICE();
+  const Device device = Device::Private(name, {"budget=64MiB"});
+  device.Cycle(64 * kMiB);
+  const Account batch = device.CreateAccount("batch", {.reserve = 32 * kMiB});
+  // Together they are small, but would leave a piece in every 2 MiB of the budget.
+  std::vector<Buffer> others;
+  for (int i = 0; i < 32; ++i) {
+    auto args = MW_ARGS(Device_Allocate, .device = device, .size = kMiB / 2, .alignment = 2 * kMiB);
+    if (Error(MW_GetApi()->MW_Device_Allocate(&args)).ok()) others.emplace_back(args.buffer);
+  }
+  CHECK(others.size() >= 16);
+  CHECK(device.TryAllocate(32 * kMiB, {.account = batch}).message() == "");
+}
+
+TEST_CASE("Holes between live buffers are not promised as reserved room") {
+  const Device device = Device::Private("sim-blocks", {"budget=64MiB"});
+  std::vector<Buffer> buffers = device.AllocateMany(32, 2 * kMiB);
+  for (size_t i = 0; i < buffers.size(); i += 2) buffers[i].Free();
+  CheckOutOfMemory(
+      MW_TRY(Account_Create, .device = device, .name = "batch", .reserve_bytes = 32 * kMiB),
+      MW_OomCause_FRAGMENTATION);
+}
+
 }  // namespace
 }  // namespace memweir::test

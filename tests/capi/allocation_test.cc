@@ -1,4 +1,6 @@
+#include <atomic>
 #include <cstdint>
+#include <future>
 #include <vector>
 
 #include "tests/support/checks.h"
@@ -44,7 +46,7 @@ TEST_CASE("Every power of two up to 4 GiB is an alignment, and costs addresses o
     }
     CheckIdentities(device);
   }
-  if (name != "sim-blocks") CHECK(device.Stats().peak_reserved_bytes < kGiB);
+  if (HasPages(name)) CHECK(device.Stats().peak_reserved_bytes < kGiB);
 }
 
 TEST_CASE("An alignment that is no power of two is refused") {
@@ -135,7 +137,7 @@ TEST_CASE("An address that starts no live buffer of the device is refused") {
 }
 
 TEST_CASE("A request for cached memory only is served from the cache or not at all") {
-  ON_EVERY_DEVICE();
+  ON_SHAREABLE_DEVICES();
   const Device device = Device::Private(name);
   const auto from_cache = [&](uint64_t size) {
     return Buffer(
@@ -175,6 +177,47 @@ TEST_CASE("A first tiny request reserves little, and a loop that never polls sta
 
   for (int i = 0; i < 20'000; ++i) device.Cycle(64 * kKiB, {.stream = stream});
   CHECK(device.Stats().peak_reserved_bytes == reserved);
+}
+
+TEST_CASE("A request for cached memory only runs no callback that is due", "[threads]") {
+  static thread_local bool in_cached_only = false;
+  struct Seen {
+    std::atomic<bool> parked;
+    std::atomic<int> releases;
+    std::atomic<int> releases_in_cached_only;
+  } seen;
+  const auto all_done = [](void*, uint64_t point, uint64_t) { return point; };
+  const auto stall = [](void* context, uint64_t, uint64_t timeout_ns) -> uint64_t {
+    if (timeout_ns != 0) static_cast<Seen*>(context)->parked = true;
+    return 0;
+  };
+  const auto release = [](void* context) {
+    ++static_cast<Seen*>(context)->releases;
+    if (in_cached_only) ++static_cast<Seen*>(context)->releases_in_cached_only;
+  };
+  const Device device = Device::Private("host", {"budget=8MiB", kParkUntilWoken});
+  const Stream quick(MW_CALL(Stream_Create, .device = device, .wait = all_done).stream);
+  const Stream stalled(
+      MW_CALL(Stream_Create, .device = device, .wait = stall, .user_context = &seen).stream);
+  device.CycleBusy(8 * kMiB, stalled);
+  char memory = 0;
+  const Buffer adopted(MW_CALL(Device_Adopt, .device = device,
+                               .address = reinterpret_cast<uintptr_t>(&memory), .size = 1,
+                               .release = release, .user_context = &seen)
+                           .buffer);
+  quick.Submit();
+  MW_CALL(Buffer_Free, .buffer = adopted, .stream = quick);
+
+  // Before it parks, this request finds that the adopted memory has retired.
+  auto request = std::async(std::launch::async, [&] { return device.TryAllocate(8 * kMiB); });
+  CHECK(Eventually([&] { return seen.parked.load(); }));
+  in_cached_only = true;
+  MW_CALL(Device_Allocate, .device = device, .size = 1, .cached_only = true);
+  in_cached_only = false;
+  stalled.Advance();
+  CHECK(request.get().message() == "");
+  CHECK(seen.releases == 1);
+  CHECK(seen.releases_in_cached_only == 0);
 }
 
 }  // namespace

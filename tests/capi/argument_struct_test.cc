@@ -2,6 +2,7 @@
 #include <cstddef>
 #include <cstring>
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,7 @@ struct Scene {
   Stream stream = device.CreateStream();
   Account account = device.CreateAccount("model");
   Buffer buffer = device.Allocate(100);
+  std::span<char> mapping = buffer.Map();
   Hook hook{MW_CALL(Device_AddLogSink, .device = device, .sink = Accept).hook};
   Error error = device.TryAllocate(kGiB);
   TemporaryFile file{"weights"};
@@ -38,6 +40,8 @@ void TidyUp(Scene& /*scene*/, const MW_Device_Open_Args& args) { Device(args.dev
 void TidyUp(Scene& /*scene*/, const MW_Device_Allocate_Args& args) { Buffer(args.buffer).Free(); }
 void TidyUp(Scene& /*scene*/, const MW_Device_MapFile_Args& args) { Buffer(args.buffer).Free(); }
 void TidyUp(Scene& /*scene*/, const MW_Device_Adopt_Args& args) { Buffer(args.buffer).Free(); }
+void TidyUp(Scene& /*scene*/, const MW_Buffer_Crop_Args& args) { Buffer(args.crop).Free(); }
+void TidyUp(Scene& scene, const MW_Buffer_Retain_Args& /*args*/) { scene.buffer.Drop(); }
 void TidyUp(Scene& /*scene*/, const MW_Account_Create_Args& args) { Account(args.account).Close(); }
 void TidyUp(Scene& /*scene*/, const MW_Stream_Create_Args& args) { EndHandle{}(args.stream); }
 void TidyUp(Scene& /*scene*/, const MW_Device_LastOutOfMemory_Args& args) {
@@ -119,6 +123,16 @@ std::vector<Function> AllFunctions() {
       FUNCTION(Device_AddFailureHandler, .device = s.device, .handler = Decline),
       FUNCTION(Device_AddLogSink, .device = s.device, .sink = Accept),
       FUNCTION(Hook_Remove, .hook = s.hook),
+      FUNCTION(Device_Destroy, .device = s.device),
+      FUNCTION(Device_Conform, .device = s.device, .size = 100),
+      FUNCTION(Device_Counts, .device = s.device),
+      FUNCTION(Buffer_Retain, .buffer = s.buffer),
+      FUNCTION(Buffer_Crop, .buffer = s.buffer, .size = 10),
+      FUNCTION(Buffer_Map, .buffer = s.buffer),
+      FUNCTION(Buffer_Unmap, .buffer = s.buffer),
+      FUNCTION(Buffer_Sync, .buffer = s.buffer),
+      FUNCTION(Buffer_Upload, .buffer = s.buffer, .data = &s.own_memory, .size = 1),
+      FUNCTION(Buffer_Download, .buffer = s.buffer, .data = &s.own_memory, .size = 1),
   };
 }
 
@@ -244,6 +258,18 @@ TEST_CASE("A required callback, path or name that is null is refused") {
   const char* const setting = nullptr;
   CheckError(MW_TRY(Device_Open, .name = "sim", .settings = &setting, .num_settings = 1), invalid,
              "setting");
+}
+
+TEST_CASE("A region struct that is too short is refused, and nothing is allocated") {
+  const Device device = Device::Private("sim");
+  const Buffer buffer = device.Allocate(1);
+  const std::string before = device.State();
+  MW_Region region{.struct_size = sizeof(size_t)};
+  const auto invalid = MW_Error_Code_INVALID_ARGUMENT;
+  CheckError(MW_TRY(Buffer_Info, .buffer = buffer, .region = &region), invalid, "struct_size");
+  CheckError(MW_TRY(Device_Allocate, .device = device, .size = 1, .region = &region), invalid,
+             "struct_size");
+  CHECK(device.State() == before);
 }
 
 TEST_CASE("An unknown extension is ignored") {

@@ -86,5 +86,15 @@ TEST_CASE("Requests of random shape never take the pool past its budget, and all
   CheckAllComesBack(device);
 }
 
+TEST_CASE("A budget that was lowered below the live buffers is enforced as they are freed") {
+  ON_EVERY_DEVICE();
+  const Device device = Device::Private(name);
+  Buffer buffer = device.Allocate(256 * kMiB);
+  device.SetBudget(100 * kMiB);
+  buffer.Free();
+  CHECK(device.Stats().reserved_bytes <= 100 * kMiB);
+  CheckOutOfMemory(device.TryAllocate(200 * kMiB), MW_OomCause_BUDGET);
+}
+
 }  // namespace
 }  // namespace memweir::test

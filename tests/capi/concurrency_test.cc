@@ -1,5 +1,6 @@
 #include <atomic>
 #include <barrier>
+#include <chrono>
 #include <functional>
 #include <future>
 #include <random>
@@ -68,7 +69,7 @@ TEST_CASE("Of several threads that free one buffer, exactly one succeeds", "[thr
 }
 
 TEST_CASE("Threads open, use and close a shared device at once", "[threads]") {
-  ON_EVERY_DEVICE();
+  ON_DRIVERLESS_DEVICES();
   OnEachThread([&](unsigned /*thread*/) {
     for (int i = 0; i < 100; ++i) Device::Shared(name).Allocate(1000).Free();
   });
@@ -77,8 +78,9 @@ TEST_CASE("Threads open, use and close a shared device at once", "[threads]") {
 
 TEST_CASE("Calls that race with the closing of their device succeed or are refused", "[threads]") {
   ON_EVERY_DEVICE();
+  const int rounds = name == "vulkan:0" ? 3 : 20;  // Each opens the driver anew.
   std::atomic<int> refused = 0;
-  for (int round = 0; round < 20; ++round) {
+  for (int round = 0; round < rounds; ++round) {
     Device device = Device::Private(name);
     MW_Device* const handle = device;
     OnEachThread([&](unsigned thread) {
@@ -92,7 +94,7 @@ TEST_CASE("Calls that race with the closing of their device succeed or are refus
       }
     });
   }
-  CHECK(refused == 20 * int{kThreads});
+  CHECK(refused == rounds * int{kThreads});
 }
 
 TEST_CASE("Hooks come and go while other threads fail, and each is released once", "[threads]") {
@@ -110,6 +112,68 @@ TEST_CASE("Hooks come and go while other threads fail, and each is released once
   });
   CHECK(releases == 100 * int{kThreads});
   CHECK(device.Stats().num_oom == uint64_t{kThreads} * 100);
+}
+
+TEST_CASE("Threads retain and crop one buffer, which ends exactly once", "[threads]") {
+  ON_EVERY_DEVICE();
+  const Device device = Device::Private(name);
+  Buffer root = device.Allocate(1000);
+  std::vector<Buffer> crops(kThreads);
+  OnEachThread([&](unsigned thread) {
+    for (int i = 0; i < 200; ++i) {
+      root.Retain();
+      crops[thread] = root.Crop(thread, 100).Crop(1, 10);
+      root.Drop();
+    }
+  });
+  root.Free();
+  CHECK(device.Stats().num_frees == 0);
+  OnEachThread([&](unsigned thread) { crops[thread].Free(); });
+  CHECK(device.Stats().num_frees == 1);
+  CheckAllComesBack(device);
+}
+
+TEST_CASE("Threads map regions of one block at once", "[threads]") {
+  ON_DEVICES_WITH_STORAGE();
+  const Device device = Device::Private(name);
+  std::atomic<int> wrong = 0;
+  OnEachThread([&](unsigned thread) {
+    const auto mark = static_cast<char>('a' + thread);
+    for (int i = 0; i < 200; ++i) {
+      const Buffer buffer = device.Allocate(1);
+      buffer.Map()[0] = mark;
+      buffer.Unmap();
+      if (buffer.Download()[0] != mark) ++wrong;
+    }
+  });
+  CHECK(wrong == 0);
+  CheckAllComesBack(device);
+}
+
+TEST_CASE("A request outwaits another thread's trim, even if it may not park", "[threads]") {
+  ON_EVERY_DEVICE();
+  const Device device = Device::Private(name, {"budget=64MiB", kNeverPark});
+  device.Cycle(64 * kMiB);
+  struct Race {
+    const Device& device;
+    std::atomic<bool> begun;
+    std::future<Error> request;
+  } race{.device = device};
+  // Holds the trim inside its first driver call, when the memory is neither cached nor free.
+  const auto request_meanwhile = [](void* context, const MW_LogRecord*) {
+    auto& state = *static_cast<Race*>(context);
+    if (state.begun.exchange(true)) return true;
+    state.request =
+        std::async(std::launch::async, [&] { return state.device.TryAllocate(64 * kMiB); });
+    state.request.wait_for(std::chrono::milliseconds(20));
+    return true;
+  };
+  const Hook hook(
+      MW_CALL(Device_AddLogSink, .device = device, .sink = request_meanwhile, .user_context = &race)
+          .hook);
+  device.Trim();
+  REQUIRE(race.request.valid());
+  CHECK(race.request.get().message() == "");
 }
 
 }  // namespace

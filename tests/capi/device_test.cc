@@ -26,20 +26,29 @@ TEST_CASE("An unknown device name is refused, with the names that there are") {
   CheckError(Device::TryPrivate(""), MW_Error_Code_NOT_FOUND, "device");
 }
 
+TEST_CASE("A Vulkan device that is not there is refused by name") {
+  for (const char* name : {"vulkan:99", "vulkan:", "vulkan:-1", "vulkan:first"}) {
+    CHECK_THAT(Device::TryPrivate(name).message(), Mentions(name));
+  }
+}
+
 TEST_CASE("A new device describes itself and holds nothing") {
   ON_EVERY_DEVICE();
   const Device device = Device::Private(name);
   const auto info = device.Info();
   CHECK(info.name == name);
-  CHECK(info.mode == (name == "sim-blocks" ? MW_PoolMode_BLOCKS : MW_PoolMode_PAGES));
+  CHECK(info.mode == (HasPages(name) ? MW_PoolMode_PAGES : MW_PoolMode_BLOCKS));
   CHECK(std::string(info.fallback_reason).empty());
   CHECK(info.host_accessible == (name == "host"));
   CHECK(info.budget_bytes == MW_NO_LIMIT);
+  CHECK((info.vulkan != nullptr) == (name == "vulkan:0"));
+  CHECK((info.backend != nullptr) == (name == kOwnBackend));
+  CHECK(info.bookkeeping == nullptr);
   CHECK(device.Stats().reserved_bytes == 0);
 }
 
 TEST_CASE("Clients of a shared device draw on one pool, under separate accounts") {
-  ON_EVERY_DEVICE();
+  ON_SHAREABLE_DEVICES();
   const Device first = Device::Shared(name, {"budget=100MiB"});
   const Device second = Device::Shared(name);
   CHECK(static_cast<MW_Device*>(first) == static_cast<MW_Device*>(second));
@@ -57,7 +66,7 @@ TEST_CASE("Clients of a shared device draw on one pool, under separate accounts"
 }
 
 TEST_CASE("A private device shares nothing") {
-  ON_EVERY_DEVICE();
+  ON_SHAREABLE_DEVICES();
   const Device shared = Device::Shared(name);
   const Device first = Device::Private(name);
   const Device second = Device::Private(name);
@@ -78,7 +87,7 @@ TEST_CASE("A shared device stays open until its last reference is closed") {
 }
 
 TEST_CASE("Reopening a shared device finds the buffers that outlasted its last closing") {
-  ON_EVERY_DEVICE();
+  ON_SHAREABLE_DEVICES();
   Buffer buffer = Device::Shared(name).Allocate(1000);
   const Device device = Device::Shared(name);
   CHECK(device.Stats().requested_bytes == 1000);

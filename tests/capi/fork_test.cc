@@ -24,7 +24,7 @@ TEST_CASE("A child's writes and trims do not reach its parent's buffers", "[plai
 }
 
 TEST_CASE("A child forked while other threads allocate can use the pool", "[plain]") {
-  ON_EVERY_DEVICE();
+  ON_DRIVERLESS_DEVICES();
   const Device device = Device::Shared(name);
   std::atomic<bool> done = false;
   const auto churn = [&] {

@@ -32,7 +32,7 @@ TEST_CASE("The log accounts for every byte that is obtained and released") {
     failures += record.failure;
     return record.struct_size == MW_LogRecord_STRUCT_SIZE;
   });
-  const std::string kind = name == "sim-blocks" ? "block" : "page";
+  const std::string kind = HasPages(name) ? "page" : "block";
 
   device.Cycle(50 * kMiB);
   const uint64_t reserved = device.Stats().reserved_bytes;

@@ -153,5 +153,26 @@ TEST_CASE("Any other error has empty out-of-memory figures") {
   CHECK((std::string(figures.device_name) + figures.account + figures.advice).empty());
 }
 
+TEST_CASE("A budget whose room is less than a granule is the cause, and not fragmentation") {
+  ON_EVERY_DEVICE();
+  const Device device = Device::Private(name);
+  const uint64_t granule = device.Info().granularity_bytes;
+  device.SetBudget(granule / 2);
+  CheckOutOfMemory(device.TryAllocate(256), MW_OomCause_BUDGET);
+  device.SetBudget(granule + granule / 2);
+  CheckOutOfMemory(device.TryAllocate(granule + granule / 4), MW_OomCause_BUDGET);
+}
+
+TEST_CASE("A small reservation is not blamed for fragmentation") {
+  ON_SIMULATED_DEVICES();
+  const Device device = Device::Private(name, {"budget=64MiB"});
+  std::vector<Buffer> buffers = device.AllocateMany(62, kMiB);
+  for (size_t i = 0; i < buffers.size(); i += 2) buffers[i].Free();
+  const Account small = device.CreateAccount("small", {.reserve = 256});
+  const Error error = device.TryAllocate(20 * kMiB);
+  CheckOutOfMemory(error, MW_OomCause_FRAGMENTATION);
+  CHECK(std::string(error.figures().account).empty());
+}
+
 }  // namespace
 }  // namespace memweir::test

@@ -1,3 +1,5 @@
+#include <pthread.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -6,6 +8,7 @@
 #include <vector>
 
 #include "tests/support/checks.h"
+#include "tests/support/child_process.h"
 
 namespace memweir::test {
 namespace {
@@ -67,6 +70,35 @@ TEST_CASE("The library has a thread only while idle release is asked for", "[pla
   CHECK(ThreadCount() == 2);
   releasing.Close();
   CHECK(Eventually([] { return ThreadCount() == 1; }));
+}
+
+TEST_CASE("The host keeps its limit when no file can be opened", "[plain]") {
+  const Device device = Device::Private("host");
+  const uint64_t total = device.Stats().device_total_bytes;
+  CHECK(HoldsInChild([&] {
+    const rlimit none{};
+    return setrlimit(RLIMIT_NOFILE, &none) == 0 &&
+           device.TryAllocate(2 * total).code() == MW_Error_Code_RESOURCE_EXHAUSTED &&
+           device.Stats().device_total_bytes == total && device.TryAllocate(kMiB).ok();
+  }));
+}
+
+TEST_CASE("A thread that is cancelled ends after its call, and not inside it", "[plain]") {
+  const Device device = Device::Private("host");
+  CHECK(HoldsInChild([&] {
+    auto stats = MW_ARGS(Device_Stats, .device = device);
+    const auto read_while_cancelled = [](void* args) -> void* {
+      pthread_cancel(pthread_self());
+      MW_GetApi()->MW_Device_Stats(static_cast<MW_Device_Stats_Args*>(args));
+      pthread_testcancel();
+      return nullptr;
+    };
+    pthread_t thread{};
+    void* result = nullptr;
+    return pthread_create(&thread, nullptr, read_while_cancelled, &stats) == 0 &&
+           pthread_join(thread, &result) == 0 && result == PTHREAD_CANCELED &&
+           stats.device_total_bytes > 0 && device.TryAllocate(kMiB).ok();
+  }));
 }
 
 }  // namespace

@@ -1,22 +1,10 @@
-#include <cstdlib>
 #include <string>
 
 #include "tests/support/checks.h"
+#include "tests/support/variable.h"
 
 namespace memweir::test {
 namespace {
-
-// Sets an environment variable for as long as it lives.
-class Variable {
- public:
-  Variable(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
-  Variable(const Variable&) = delete;
-  Variable& operator=(const Variable&) = delete;
-  ~Variable() { unsetenv(name_); }
-
- private:
-  const char* name_;
-};
 
 TEST_CASE("Sizes are read with binary and decimal units") {
   const auto parse = [](const char* text) { return MW_CALL(Size_Parse, .text = text).bytes; };

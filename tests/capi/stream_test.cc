@@ -46,8 +46,9 @@ TEST_CASE("Device memory is reusable on the freeing stream at once") {
   CHECK(device.DriverStats().stream_waits == 0);
 }
 
-TEST_CASE("Host memory must retire before any stream has it again, even the freeing one") {
-  const Device device = RoomForOne("host");
+TEST_CASE("Unordered memory must retire before any stream has it again, even the freeing one") {
+  ON_DEVICES("host", "vulkan:0", kOwnBackend);
+  const Device device = RoomForOne(name);
   const Stream stream = device.CreateStream();
   const Stream other = device.CreateStream();
   device.CycleBusy(kAll, stream);
@@ -201,7 +202,7 @@ TEST_CASE("A destroyed stream's work still protects its memory from the next str
 
   const Stream next = device.CreateStream();
   const bool served = device.TryAllocate(kAll, {.stream = next}).ok();
-  CHECK(served == (name != "host"));
+  CHECK(served == IsSimulated(name));
   CHECK(device.DriverStats().stream_waits == (served ? 1U : 0U));
   CHECK_FALSE(HasRetired(device));
 
@@ -248,6 +249,57 @@ TEST_CASE("A stream's release callback runs once it is destroyed and has finishe
   CHECK(releases == 0);
   MW_CALL(Stream_Destroy, .stream = stream, .work_finished = true);
   CHECK(releases == 1);
+}
+
+TEST_CASE("A stream's wait callback may query its own stream") {
+  ON_EVERY_DEVICE();
+  const Device device = Device::Private(name);
+  MW_Stream* handle = nullptr;
+  const auto one_further = [](void* context, uint64_t, uint64_t) {
+    return MW_CALL(Stream_Query, .stream = *static_cast<MW_Stream**>(context)).completed + 1;
+  };
+  const Stream stream(MW_CALL(Stream_Create, .device = device, .wait = one_further,
+                              .user_context = static_cast<void*>(&handle))
+                          .stream);
+  handle = stream;
+  stream.Submit();
+  CHECK(stream.Query().completed == 1);
+}
+
+TEST_CASE("A stream that always lags does not hold back what it has finished with") {
+  ON_EVERY_DEVICE();
+  const Device device = Device::Private(name, {"budget=100MiB", kNeverPark});
+  const Stream stream = device.CreateStream();
+  device.CycleBusy(80 * kMiB, stream);
+  for (int i = 0; i < 1000; ++i) {
+    device.CycleBusy(2 * kMiB, stream);
+    stream.Advance(stream.Query().submitted - 1);
+  }
+  CHECK(device.Trim() >= 40 * kMiB);
+  CHECK(device.TryAllocate(40 * kMiB).message() == "");
+}
+
+TEST_CASE("Under a budget, a stream reuses part of a large block that it is still busy with") {
+  ON_SIMULATED_DEVICES();
+  const Device device = Device::Private(name, {"budget=64MiB", kNeverPark});
+  const Stream stream = device.CreateStream();
+  device.CycleBusy(60 * kMiB, stream);
+  CHECK(device.TryAllocate(30 * kMiB, {.stream = stream}).message() == "");
+  CHECK(device.DriverStats().stream_waits == 0);
+}
+
+TEST_CASE("A stream that takes part of another's busy block finishes only after that one") {
+  ON_SIMULATED_DEVICES();
+  const Device device = Device::Private(name, {"budget=64MiB", kNeverPark});
+  const Stream busy = device.CreateStream();
+  const Stream taker = device.CreateStream();
+  device.CycleBusy(60 * kMiB, busy);
+  const Buffer buffer = device.Allocate(30 * kMiB, {.stream = taker});
+  taker.Submit();
+  taker.Advance();
+  CHECK(taker.Query().completed == 0);
+  busy.Advance();
+  CHECK(taker.Query().completed == 1);
 }
 
 }  // namespace

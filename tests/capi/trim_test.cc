@@ -5,6 +5,9 @@
 namespace memweir::test {
 namespace {
 
+// A granule of the host or a simulated device, and the block that small buffers share elsewhere.
+constexpr uint64_t kSmallBlock = 2 * kMiB;
+
 uint64_t TrimIdle(const Device& device) {
   return MW_CALL(Device_Trim, .device = device, .idle_only = true).released_bytes;
 }
@@ -20,7 +23,7 @@ TEST_CASE("Freed memory stays cached until a trim, which says what it released")
   CHECK(device.Trim() == 0);
 }
 
-TEST_CASE("After a high peak, one small live buffer keeps one granule") {
+TEST_CASE("After a high peak, one small live buffer keeps one small block") {
   ON_EVERY_DEVICE();
   const Device device =
       Device::Private(name, {GENERATE(as<std::string>{}, "budget=1000MiB", "budget=none")});
@@ -29,6 +32,18 @@ TEST_CASE("After a high peak, one small live buffer keeps one granule") {
   std::vector<Buffer> small = device.AllocateMany(800, 512 * kKiB);
   large.clear();
   small.clear();
+  device.Trim();
+  CHECK(device.Counts().blocks == 1);
+  CHECK(device.Stats().reserved_bytes == kSmallBlock);
+}
+
+TEST_CASE("A tiny buffer made at the height of a large pool keeps one granule") {
+  ON_SIMULATED_DEVICES();
+  const Device device = Device::Private(name, {"capacity=8GiB"});
+  device.Cycle(6000 * kMiB);
+  std::vector<Buffer> buffers = device.AllocateMany(HasPages(name) ? 600 : 6000, kMiB);
+  const Buffer survivor = device.Allocate(kKiB);
+  buffers.clear();
   device.Trim();
   CHECK(device.Stats().reserved_bytes == device.Info().granularity_bytes);
 }

@@ -145,7 +145,7 @@ TEST_CASE("An unreadable file is refused by name") {
 }
 
 TEST_CASE("Adopted memory counts as wrapped, and is released once, when it is freed") {
-  ON_EVERY_DEVICE();
+  ON_DRIVERLESS_DEVICES();
   const Device device = Device::Private(name, {"budget=0"});
   std::array<char, 1000> memory{};
   const auto address = reinterpret_cast<uintptr_t>(memory.data());
@@ -165,7 +165,7 @@ TEST_CASE("Adopted memory counts as wrapped, and is released once, when it is fr
 }
 
 TEST_CASE("Adopted memory is not released before the work on it has finished") {
-  ON_EVERY_DEVICE();
+  ON_DRIVERLESS_DEVICES();
   const Device device = Device::Private(name);
   const Stream stream = device.CreateStream();
   std::array<char, 1000> memory{};

@@ -47,6 +47,7 @@ void CheckIdentities(const Device& device, std::source_location caller) {
   CHECK(stats.peak_active_bytes >= stats.active_bytes);
   CHECK(stats.peak_reserved_bytes >= stats.reserved_bytes);
   CHECK(device.Ledger().outstanding_bytes == stats.reserved_bytes - stats.wrapped_bytes);
+  CHECK(device.Counts().region_bytes <= device.Counts().block_bytes);
 }
 
 void CheckAllComesBack(const Device& device, std::source_location caller) {
@@ -60,6 +61,11 @@ void CheckAllComesBack(const Device& device, std::source_location caller) {
   CHECK(stats.num_allocs == stats.num_frees);
   CHECK(device.Ledger().outstanding_bytes == 0);
   CHECK(device.Holders().empty());
+  const auto counts = device.Counts();
+  CHECK(counts.blocks == 0);
+  CHECK(counts.block_bytes == 0);
+  CHECK(counts.regions == 0);
+  CHECK(counts.region_bytes == 0);
 }
 
 bool Eventually(const std::function<bool()>& condition) {

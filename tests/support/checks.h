@@ -12,7 +12,10 @@
 #define ON_DEVICES(...)                                                  \
   const std::string name = GENERATE(values<std::string>({__VA_ARGS__})); \
   CAPTURE(name)
-#define ON_EVERY_DEVICE() ON_DEVICES("host", "sim", "sim-blocks")
+#define ON_EVERY_DEVICE() ON_DEVICES("host", "sim", "sim-blocks", "vulkan:0", kOwnBackend)
+#define ON_SHAREABLE_DEVICES() ON_DEVICES("host", "sim", "sim-blocks", "vulkan:0")
+#define ON_DRIVERLESS_DEVICES() ON_DEVICES("host", "sim", "sim-blocks")
+#define ON_DEVICES_WITH_STORAGE() ON_DEVICES("host", "vulkan:0", kOwnBackend)
 #define ON_SIMULATED_DEVICES() ON_DEVICES("sim", "sim-blocks")
 #define ON_DEVICES_WITH_PAGES() ON_DEVICES("host", "sim")
 
@@ -22,6 +25,15 @@ namespace memweir::test {
 inline constexpr const char* kNeverPark = "park_timeout_ms=0";
 // Long enough that only a hang reaches it.
 inline constexpr const char* kParkUntilWoken = "park_timeout_ms=60000";
+
+inline constexpr MW_Properties kDedicated{.struct_size = MW_Properties_STRUCT_SIZE,
+                                          .dedicated = true};
+
+// Whether the device's pool is one of pages unless it is told otherwise.
+[[nodiscard]] inline bool HasPages(const std::string& name) {
+  return name == "host" || name == "sim";
+}
+[[nodiscard]] inline bool IsSimulated(const std::string& name) { return name.starts_with("sim"); }
 
 // The call failed with this code, and its message mentions the cause.
 void CheckError(const Error& error, MW_Error_Code code, const std::string& cause,

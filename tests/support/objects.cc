@@ -3,29 +3,34 @@
 #include <algorithm>
 #include <cstring>
 
+#include "tests/support/backend.h"
+
 namespace memweir::test {
 namespace {
 
-Error Open(const std::string& name, const Settings& settings, bool is_private, Device& device) {
+Error Open(const std::string& name, const Settings& settings, bool is_private, Device& device,
+           const MW_Backend* backend = nullptr) {
   std::vector<const char*> texts(settings.size());
   std::ranges::transform(settings, texts.begin(), &std::string::c_str);
   auto args = MW_ARGS(Device_Open, .name = name.c_str(), .settings = texts.data(),
-                      .num_settings = texts.size(), .is_private = is_private);
+                      .num_settings = texts.size(), .is_private = is_private, .backend = backend);
   Error error(MW_GetApi()->MW_Device_Open(&args));
   device = Device(args.device);
   return error;
 }
 
-Device OpenOrThrow(const std::string& name, const Settings& settings, bool is_private) {
+Device OpenOrThrow(const std::string& name, const Settings& settings, bool is_private,
+                   const MW_Backend* backend = nullptr) {
   Device device;
-  const Error error = Open(name, settings, is_private, device);
+  const Error error = Open(name, settings, is_private, device, backend);
   if (!error.ok()) throw std::runtime_error(error.message());
   return device;
 }
 
 MW_Device_Allocate_Args AllocateArgs(MW_Device* device, uint64_t size, const Request& request) {
   return MW_ARGS(Device_Allocate, .device = device, .size = size, .alignment = request.alignment,
-                 .stream = request.stream, .account = request.account, .tag = request.tag);
+                 .stream = request.stream, .account = request.account, .tag = request.tag,
+                 .properties = request.properties);
 }
 
 }  // namespace
@@ -64,6 +69,39 @@ void Buffer::RecordUse(MW_Stream* stream) const {
 
 void Buffer::Free() { MW_CALL(Buffer_Free, .buffer = Release()); }
 
+MW_Region Buffer::Region() const {
+  MW_Region region{.struct_size = MW_Region_STRUCT_SIZE};
+  MW_CALL(Buffer_Info, .buffer = *this, .region = &region);
+  return region;
+}
+
+void Buffer::Retain() const { MW_CALL(Buffer_Retain, .buffer = *this); }
+
+void Buffer::Drop() const { MW_CALL(Buffer_Free, .buffer = *this); }
+
+bool Buffer::IsLive() const { return MW_TRY(Buffer_Info, .buffer = *this).ok(); }
+
+Buffer Buffer::Crop(uint64_t offset, uint64_t size) const {
+  return Buffer(MW_CALL(Buffer_Crop, .buffer = *this, .offset = offset, .size = size).crop);
+}
+
+std::span<char> Buffer::Map() const {
+  return {static_cast<char*>(MW_CALL(Buffer_Map, .buffer = *this).pointer), Info().size};
+}
+
+void Buffer::Unmap() const { MW_CALL(Buffer_Unmap, .buffer = *this); }
+
+void Buffer::Upload(const std::string& data, uint64_t offset) const {
+  MW_CALL(Buffer_Upload, .buffer = *this, .offset = offset, .data = data.data(),
+          .size = data.size());
+}
+
+std::string Buffer::Download() const {
+  std::string data(Info().size, '\0');
+  MW_CALL(Buffer_Download, .buffer = *this, .data = data.data(), .size = data.size());
+  return data;
+}
+
 void Stream::Submit() const { MW_CALL(Stream_Submit, .stream = *this); }
 
 void Stream::Advance(uint64_t point) const {
@@ -77,7 +115,12 @@ MW_Account_Stats_Args Account::Stats() const { return MW_CALL(Account_Stats, .ac
 void Account::Close() { MW_CALL(Account_Close, .account = Release()); }
 
 Device Device::Private(const std::string& name, const Settings& settings) {
+  if (name == kOwnBackend) return Over(Backend::SelfOwned(), settings);
   return OpenOrThrow(name, settings, /*is_private=*/true);
+}
+
+Device Device::Over(const MW_Backend& backend, const Settings& settings) {
+  return OpenOrThrow(kOwnBackend, settings, /*is_private=*/true, &backend);
 }
 
 Device Device::Shared(const std::string& name, const Settings& settings) {
@@ -163,6 +206,8 @@ MW_Device_FailureReport_Args Device::FailureReport() const {
   return MW_CALL(Device_FailureReport, .device = *this);
 }
 
+MW_Device_Counts_Args Device::Counts() const { return MW_CALL(Device_Counts, .device = *this); }
+
 std::vector<std::string> Device::Holders() const {
   std::vector<std::string> holders;
   const auto collect = [](void* context, const MW_Holder* holder) {
@@ -174,14 +219,29 @@ std::vector<std::string> Device::Holders() const {
 
 std::string Device::State() const {
   const auto stats = Stats();
+  const auto counts = Counts();
   std::string state;
-  for (const uint64_t figure :
-       {stats.active_bytes, stats.requested_bytes, stats.reserved_bytes, stats.cached_bytes,
-        stats.peak_active_bytes, stats.peak_reserved_bytes, stats.peak_requested_bytes,
-        stats.num_allocs, stats.num_frees, stats.num_oom, stats.num_inflight_park_waits,
-        stats.wrapped_bytes, stats.wrapped_allocs, Ledger().outstanding_bytes,
-        DriverStats().memory_calls, FailureReport().allocation_failure_count,
-        Info().budget_bytes}) {
+  for (const uint64_t figure : {stats.active_bytes,
+                                stats.requested_bytes,
+                                stats.reserved_bytes,
+                                stats.cached_bytes,
+                                stats.peak_active_bytes,
+                                stats.peak_reserved_bytes,
+                                stats.peak_requested_bytes,
+                                stats.num_allocs,
+                                stats.num_frees,
+                                stats.num_oom,
+                                stats.num_inflight_park_waits,
+                                stats.wrapped_bytes,
+                                stats.wrapped_allocs,
+                                Ledger().outstanding_bytes,
+                                DriverStats().memory_calls,
+                                FailureReport().allocation_failure_count,
+                                Info().budget_bytes,
+                                counts.blocks,
+                                counts.block_bytes,
+                                counts.regions,
+                                counts.region_bytes}) {
     state += std::to_string(figure) + ' ';
   }
   for (const std::string& holder : Holders()) state += holder + ' ';

@@ -12,6 +12,9 @@
 
 namespace memweir::test {
 
+// Under this name, Device::Private opens a pool over a Backend.
+inline constexpr const char* kOwnBackend = "own";
+
 struct EndHandle {
   void operator()(MW_Device* device) const;
   void operator()(MW_Buffer* buffer) const;
@@ -50,6 +53,19 @@ class Buffer : public Owned<MW_Buffer> {
   [[nodiscard]] bool IsFilledWith(unsigned char value) const;
   void RecordUse(MW_Stream* stream) const;
   void Free();
+
+  [[nodiscard]] MW_Region Region() const;
+  void Retain() const;
+  // Drops one reference. Unlike Free, it keeps the handle.
+  void Drop() const;
+  // False once the handle has ended.
+  [[nodiscard]] bool IsLive() const;
+  [[nodiscard]] Buffer Crop(uint64_t offset, uint64_t size) const;
+  [[nodiscard]] std::span<char> Map() const;
+  void Unmap() const;
+  void Upload(const std::string& data, uint64_t offset = 0) const;
+  // All of its bytes.
+  [[nodiscard]] std::string Download() const;
 };
 
 class Stream : public Owned<MW_Stream> {
@@ -78,6 +94,7 @@ struct Request {
   MW_Stream* stream = nullptr;
   MW_Account* account = nullptr;
   const char* tag = nullptr;
+  const MW_Properties* properties = nullptr;
 };
 
 struct AccountTerms {
@@ -96,6 +113,7 @@ class Device : public Owned<MW_Device> {
 
   static Device Private(const std::string& name, const Settings& settings = {});
   static Device Shared(const std::string& name, const Settings& settings = {});
+  static Device Over(const MW_Backend& backend, const Settings& settings = {});
   static Error TryPrivate(const std::string& name, const Settings& settings = {});
   static Error TryShared(const std::string& name, const Settings& settings = {});
 
@@ -121,6 +139,7 @@ class Device : public Owned<MW_Device> {
   [[nodiscard]] MW_Device_DriverStats_Args DriverStats() const;
   [[nodiscard]] MW_Device_Accounting_Args Ledger() const;
   [[nodiscard]] MW_Device_FailureReport_Args FailureReport() const;
+  [[nodiscard]] MW_Device_Counts_Args Counts() const;
   // Each as "account|tag|requested bytes|buffers".
   [[nodiscard]] std::vector<std::string> Holders() const;
   // Every figure that the pool itself controls: equal texts mean that nothing has changed.
