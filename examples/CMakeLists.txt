@@ -15,3 +15,10 @@ if(NOT MEMWEIR_SANITIZE)
   set_tests_properties(example_prefers_a_loaded_copy PROPERTIES
     ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:memweir>)
 endif()
+
+add_executable(custom_backend custom_backend.c)
+set_target_properties(custom_backend PROPERTIES C_EXTENSIONS OFF)
+target_link_libraries(custom_backend PRIVATE memweir)
+add_test(NAME example_custom_backend COMMAND custom_backend)
+
+add_subdirectory(vulkan)

@@ -4,6 +4,7 @@
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 export CMAKE_BUILD_PARALLEL_LEVEL=$jobs
 peers_dir=$PWD/build/peers
+newer_lavapipe_dir=$PWD/build/lavapipe
 
 step() { printf '\n== %s\n' "$*" >&2; }
 
@@ -23,7 +24,10 @@ declare -A debian_packages=(
   [ninja]="ninja-build"
   [python]="python3 python3-dev python3-venv"
   [catch2]="catch2"
-  [vulkan_headers]="libvulkan-dev"
+  [vulkan]="libvulkan-dev"
+  [glslang]="glslang-tools"
+  [lavapipe]="mesa-vulkan-drivers"
+  [validation_layer]="vulkan-validationlayers"
 )
 declare -A description=(
   [compiler]="a C++20 compiler"
@@ -31,7 +35,10 @@ declare -A description=(
   [ninja]="Ninja"
   [python]="Python 3.10 or later, with its headers and venv"
   [catch2]="Catch2, version 2 or 3"
-  [vulkan_headers]="the Vulkan headers"
+  [vulkan]="the Vulkan headers and loader"
+  [glslang]="glslangValidator"
+  [lavapipe]="Mesa's lavapipe driver"
+  [validation_layer]="the Khronos validation layer"
 )
 have_compiler() { compiles '#include <source_location>'; }
 have_cmake() { on_path cmake; }
@@ -42,7 +49,12 @@ have_catch2() {
     #error
     #endif'
 }
-have_vulkan_headers() { compiles '#include <vulkan/vulkan.h>'; }
+have_vulkan() { compiles '#include <vulkan/vulkan.h>'; }
+have_glslang() { on_path glslangValidator; }
+have_lavapipe() { scripts/on_lavapipe.sh true; }
+have_validation_layer() {
+  [[ -f /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json ]]
+}
 have_python() {
   python3 -c 'import ensurepip, os, sys, sysconfig
 header = os.path.join(sysconfig.get_path("include"), "Python.h")
@@ -116,8 +128,21 @@ fetch_peers() {
     if ! micromamba create --quiet --yes --prefix "$peers_dir" --channel conda-forge \
       vulkan-memory-allocator=3.3 mimalloc=3; then
       echo "VMA and mimalloc are left out: micromamba could not install them." >&2
-      return
     fi
   fi
-  try_system vulkan_headers || echo "VMA is left out." >&2
+}
+
+# Debian 12's lavapipe has no memory budget. This one is optional: a failure only says why.
+fetch_newer_lavapipe() {
+  if LAVAPIPE_PREFIX=$newer_lavapipe_dir have_lavapipe 2>/dev/null; then return; fi
+  if ! on_path micromamba; then
+    echo "The newer lavapipe is left out: micromamba is not on the PATH." >&2
+    return 1
+  fi
+  step "Fetching a newer lavapipe"
+  if ! micromamba create --quiet --yes --prefix "$newer_lavapipe_dir" --channel conda-forge \
+    mesa-lavapipe; then
+    echo "The newer lavapipe is left out: micromamba could not install it." >&2
+    return 1
+  fi
 }

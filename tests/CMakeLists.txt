@@ -57,3 +57,4 @@ endfunction()
 
 add_subdirectory(core)
 add_subdirectory(capi)
+add_subdirectory(vulkan)

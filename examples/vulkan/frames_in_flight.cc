@@ -1,0 +1,146 @@
+// Runs a compute shader over pooled buffers, three frames at a time, and checks every number.
+//
+// Each frame's input is freed as soon as its work is submitted. The pool watches the timeline
+// semaphore, and gives those bytes to no later frame until the shader has read them.
+#include <memweir/memweir.h>
+
+#include <cstdlib>
+#include <deque>
+#include <iostream>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "compute_queue.h"
+
+// Calls a function with these arguments, and gives its struct with the outputs.
+#define CALL(name, ...)        \
+  Call(MW_GetApi()->MW_##name, \
+       MW_##name##_Args{.struct_size = MW_##name##_Args_STRUCT_SIZE, __VA_ARGS__})
+
+namespace {
+
+constexpr uint32_t kFrames = 48;
+constexpr uint32_t kItems = 64 * 1024;
+constexpr uint64_t kBytes = kItems * sizeof(uint32_t);
+// Each frame's weights begin this much further on: 256 bytes, which suits every device.
+constexpr uint32_t kWeightStep = 64;
+
+struct Frame {
+  uint32_t number;
+  MW_Buffer* output;
+};
+
+template <typename Args>
+Args Call(MW_Error* (*function)(Args*), Args args) {
+  MW_Error* error = function(&args);
+  if (error == nullptr) return args;
+  MW_Error_Message_Args text{.struct_size = MW_Error_Message_Args_STRUCT_SIZE, .error = error};
+  MW_GetApi()->MW_Error_Message(&text);
+  const std::string message = text.message;
+  MW_Error_Destroy_Args destroy{.struct_size = MW_Error_Destroy_Args_STRUCT_SIZE, .error = error};
+  MW_GetApi()->MW_Error_Destroy(&destroy);
+  throw std::runtime_error(message);
+}
+
+uint32_t Input(uint32_t frame, uint32_t i) { return frame * 1000 + i; }
+uint32_t Weight(uint32_t i) { return i % 251; }
+
+MW_Buffer* Allocate(MW_Device* device, uint64_t size, MW_Visibility visibility) {
+  const MW_Properties properties{.struct_size = MW_Properties_STRUCT_SIZE,
+                                 .visibility = visibility};
+  return CALL(Device_Allocate, .device = device, .size = size, .properties = &properties).buffer;
+}
+
+VkDescriptorBufferInfo Describe(MW_Buffer* buffer) {
+  MW_Region region{.struct_size = MW_Region_STRUCT_SIZE};
+  const uint64_t size = CALL(Buffer_Info, .buffer = buffer, .region = &region).size;
+  return {reinterpret_cast<VkBuffer>(region.object), region.object_offset, size};
+}
+
+// The CPU cannot map this memory, so the pool stages the upload.
+MW_Buffer* UploadWeights(MW_Device* device) {
+  std::vector<uint32_t> weights(kItems + kFrames * kWeightStep);
+  for (uint32_t i = 0; i < weights.size(); ++i) weights[i] = Weight(i);
+  const uint64_t size = weights.size() * sizeof(uint32_t);
+  MW_Buffer* buffer = Allocate(device, size, MW_Visibility_DEVICE_ONLY);
+  CALL(Buffer_Upload, .buffer = buffer, .data = weights.data(), .size = size);
+  return buffer;
+}
+
+MW_Buffer* WriteInput(MW_Device* device, uint32_t frame) {
+  MW_Buffer* buffer = Allocate(device, kBytes, MW_Visibility_HOST_TO_DEVICE);
+  auto* values = static_cast<uint32_t*>(CALL(Buffer_Map, .buffer = buffer).pointer);
+  for (uint32_t i = 0; i < kItems; ++i) values[i] = Input(frame, i);
+  CALL(Buffer_Unmap, .buffer = buffer);
+  return buffer;
+}
+
+void CheckAndFree(const Frame& frame) {
+  const auto* values = static_cast<uint32_t*>(CALL(Buffer_Map, .buffer = frame.output).pointer);
+  for (uint32_t i = 0; i < kItems; ++i) {
+    if (values[i] != Input(frame.number, i) * Weight(frame.number * kWeightStep + i) + i) {
+      throw std::runtime_error("frame " + std::to_string(frame.number) + " has a wrong number");
+    }
+  }
+  CALL(Buffer_Unmap, .buffer = frame.output);
+  CALL(Buffer_Free, .buffer = frame.output);
+}
+
+void RunFrames(MW_Device* device, MW_Stream* stream, const char* shader_path) {
+  const MW_Vulkan& vulkan = *CALL(Device_Info, .device = device).vulkan;
+  if (!vulkan.timeline_semaphore) throw std::runtime_error("this needs timeline semaphores");
+  auto* timeline = reinterpret_cast<VkSemaphore>(CALL(Stream_Query, .stream = stream).native);
+  ComputeQueue queue(static_cast<VkDevice>(vulkan.device), static_cast<VkQueue>(vulkan.queue),
+                     vulkan.queue_family, shader_path);
+  MW_Buffer* weights = UploadWeights(device);
+
+  std::deque<Frame> in_flight;
+  const auto finish_oldest = [&] {
+    queue.Wait(timeline, in_flight.front().number);
+    CheckAndFree(in_flight.front());
+    in_flight.pop_front();
+  };
+  for (uint32_t frame = 1; frame <= kFrames; ++frame) {
+    if (in_flight.size() == kFramesInFlight) finish_oldest();
+    MW_Buffer* input = WriteInput(device, frame);
+    MW_Buffer* output = Allocate(device, kBytes, MW_Visibility_DEVICE_TO_HOST);
+    MW_Buffer* crop = CALL(Buffer_Crop, .buffer = weights,
+                           .offset = sizeof(uint32_t) * frame * kWeightStep, .size = kBytes)
+                          .crop;
+    queue.Submit({Describe(input), Describe(crop), Describe(output)}, kItems, timeline, frame);
+    CALL(Stream_Submit, .stream = stream, .point = frame);
+    CALL(Buffer_Free, .buffer = input, .stream = stream);
+    CALL(Buffer_Free, .buffer = crop, .stream = stream);
+    in_flight.push_back({frame, output});
+  }
+  CALL(Buffer_Free, .buffer = weights, .stream = stream);
+  while (!in_flight.empty()) finish_oldest();
+}
+
+void Run(const char* shader_path) {
+  MW_Device* device = CALL(Device_Open, .name = "vulkan:0").device;
+  MW_Stream* stream = CALL(Stream_Create, .device = device).stream;
+  RunFrames(device, stream, shader_path);
+
+  const auto stats = CALL(Device_Stats, .device = device);
+  std::cout << "All " << kFrames << " frames are right. Their " << stats.num_allocs
+            << " buffers took " << CALL(Device_DriverStats, .device = device).maps
+            << " allocations of the driver, and " << stats.peak_reserved_bytes / 1024
+            << " KiB at most.\n";
+  CALL(Stream_Destroy, .stream = stream);
+  CALL(Device_Close, .device = device);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    if (argc != 2) throw std::runtime_error("give the path of scale_and_add.spv");
+    Run(argv[1]);
+    return EXIT_SUCCESS;
+  } catch (const std::exception& error) {
+    std::cerr << "frames_in_flight: " << error.what() << '\n';
+    return EXIT_FAILURE;
+  }
+}
