@@ -1,16 +1,23 @@
 set(MEMWEIR_PEERS_DIR "" CACHE PATH "A prefix that holds VMA and mimalloc, to measure beside")
 
-add_executable(replay_timer memweir_contender.cc replay_timer.cc ../support/api.cc)
-target_include_directories(replay_timer PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(replay_timer PRIVATE memweir ${CMAKE_DL_LIBS})
+find_package(Vulkan REQUIRED)
+
+add_library(bench_support STATIC rounds.cc ../support/api.cc)
+target_include_directories(bench_support PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(bench_support PUBLIC memweir Vulkan::Headers)
+
+add_executable(replay_timer memweir_contender.cc replay_timer.cc)
+target_link_libraries(replay_timer PRIVATE bench_support ${CMAKE_DL_LIBS})
+
+add_executable(vulkan_timer memweir_churn.cc vulkan_timer.cc)
+target_link_libraries(vulkan_timer PRIVATE bench_support Vulkan::Vulkan)
 
 if(MEMWEIR_PEERS_DIR)
-  find_path(VULKAN_INCLUDE_DIR vulkan/vulkan.h)
-  if(VULKAN_INCLUDE_DIR AND EXISTS ${MEMWEIR_PEERS_DIR}/include/vma/vk_mem_alloc.h)
+  if(EXISTS ${MEMWEIR_PEERS_DIR}/include/vma/vk_mem_alloc.h)
     target_sources(replay_timer PRIVATE vma_contender.cc)
-    target_include_directories(replay_timer SYSTEM PRIVATE
-      ${MEMWEIR_PEERS_DIR}/include/vma ${VULKAN_INCLUDE_DIR})
-    target_compile_definitions(replay_timer PRIVATE MEMWEIR_HAVE_VMA)
+    target_sources(vulkan_timer PRIVATE vma_churn.cc)
+    target_include_directories(bench_support SYSTEM INTERFACE ${MEMWEIR_PEERS_DIR}/include/vma)
+    target_compile_definitions(bench_support INTERFACE MEMWEIR_HAVE_VMA)
   endif()
   if(EXISTS ${MEMWEIR_PEERS_DIR}/lib/libmimalloc.so)
     target_sources(replay_timer PRIVATE mimalloc_contender.cc)

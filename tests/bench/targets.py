@@ -111,14 +111,14 @@ def _speed_rows(
     measure = f"{device}: ns per warm allocate + free, {len(traces)} of the traces"
     ours = _by_round(traces, device)
     if peer not in traces[0].ns_per_pair:
-        yield Row(measure, _with_spread(ours, ",.0f"), peers=f"{label} left out")
+        yield Row(measure, with_spread(ours, ",.0f"), peers=f"{label} left out")
         return
     theirs = _by_round(traces, peer)
     speedups = [slow / fast for slow, fast in zip(theirs, ours, strict=True)]
-    yield Row(measure, _with_spread(ours, ",.0f"), peers=f"{label} {_with_spread(theirs, ',.0f')}")
+    yield Row(measure, with_spread(ours, ",.0f"), peers=f"{label} {with_spread(theirs, ',.0f')}")
     yield Row(
         f"{device}: times as fast as {label}",
-        _with_spread(speedups, ".1f"),
+        with_spread(speedups, ".1f"),
         "" if target is None else f">= {target}",
         met=None if target is None else median(speedups) >= target,
     )
@@ -138,5 +138,5 @@ def _by_round(traces: Set, allocator: str) -> list[float]:
     return [geometric_mean(times) for times in rounds]
 
 
-def _with_spread(values: Sequence[float], style: str) -> str:
+def with_spread(values: Sequence[float], style: str) -> str:
     return f"{median(values):{style}} ({min(values):{style}}-{max(values):{style}})"

@@ -1,0 +1,57 @@
+// Memweir through its C ABI, with default settings. Each request also gets its VkBuffer and offset.
+#include "tests/bench/churn.h"
+#include "tests/support/api.h"
+
+namespace memweir::bench {
+namespace {
+
+class MemweirChurn final : public Contender {
+ public:
+  MemweirChurn(const Churn& churn, const MW_Vulkan& vulkan, bool own_object)
+      : churn_(churn),
+        properties_{.struct_size = MW_Properties_STRUCT_SIZE, .own_object = own_object},
+        device_(MW_CALL(Device_Open, .name = "vulkan:0", .is_private = true, .vulkan = &vulkan)
+                    .device) {
+    for (const uint32_t size : churn.first_sizes) buffers_.push_back(Allocate(size));
+  }
+  MemweirChurn(const MemweirChurn&) = delete;
+  MemweirChurn& operator=(const MemweirChurn&) = delete;
+  ~MemweirChurn() override { MW_TRY(Device_Destroy, .device = device_); }
+
+  void RunPass() override {
+    for (const auto [slot, size] : churn_.pass) {
+      auto args = MW_ARGS(Buffer_Free, .buffer = buffers_[slot]);
+      Check(api_->MW_Buffer_Free(&args));
+      buffers_[slot] = Allocate(size);
+    }
+  }
+
+ private:
+  static void Check(MW_Error* error) {
+    if (error != nullptr) throw std::runtime_error(test::Error(error).message());
+  }
+
+  MW_Buffer* Allocate(uint64_t size) {
+    MW_Region region{.struct_size = MW_Region_STRUCT_SIZE};
+    auto args = MW_ARGS(Device_Allocate, .device = device_, .size = size,
+                        .properties = &properties_, .region = &region);
+    Check(api_->MW_Device_Allocate(&args));
+    if (region.object == 0) throw std::runtime_error("a buffer came without a VkBuffer");
+    return args.buffer;
+  }
+
+  const MW_Api* api_ = MW_GetApi();
+  const Churn& churn_;
+  MW_Properties properties_;
+  MW_Device* device_;
+  std::vector<MW_Buffer*> buffers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Contender> MakeMemweirChurn(const Churn& churn, const MW_Vulkan& vulkan,
+                                            bool own_object) {
+  return std::make_unique<MemweirChurn>(churn, vulkan, own_object);
+}
+
+}  // namespace memweir::bench

@@ -1,0 +1,69 @@
+"""The speed of a usable Vulkan buffer, held against the project's targets."""
+
+import json
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from targets import Row, with_spread
+
+
+@dataclass(frozen=True)
+class VulkanTimes:
+    device: str
+    ns_per_pair: dict[str, list[float]]
+    """The time in each round, for each "workload allocator"."""
+
+    def ratios(self, slow: str, fast: str) -> list[float]:
+        rounds = zip(self.ns_per_pair[slow], self.ns_per_pair[fast], strict=True)
+        return [above / below for above, below in rounds]
+
+
+def measure_vulkan(timer: Path) -> VulkanTimes:
+    return VulkanTimes(**json.loads(subprocess.check_output([timer], text=True)))
+
+
+def vulkan_rows(times: VulkanTimes) -> Iterator[Row]:
+    yield from _speed_rows(times, "shared VkBuffer", "few", "shared", target=5)
+    yield from _speed_rows(times, "own VkBuffer", "few", "own", target=1.5)
+    yield from _speed_rows(times, "own VkBuffer, any size", "varied", "own", target=None)
+    yield _scale_row(times, "shared VkBuffer", "many", "shared", target=2)
+    yield _scale_row(times, "own VkBuffer", "many", "own", target=2)
+    yield _scale_row(times, "shared VkBuffer, all changing", "scattered", "shared", target=None)
+
+
+def _speed_rows(
+    times: VulkanTimes, label: str, workload: str, allocator: str, target: float | None
+) -> Iterator[Row]:
+    ours, vma = f"{workload} {allocator}", f"{workload} vma"
+    measure = f"{label}: ns per allocate + free"
+    figure = with_spread(times.ns_per_pair[ours], ",.0f")
+    if vma not in times.ns_per_pair:
+        yield Row(measure, figure, peers="VMA left out")
+        return
+    yield Row(measure, figure, peers=f"VMA {with_spread(times.ns_per_pair[vma], ',.0f')}")
+    speedups = times.ratios(vma, ours)
+    yield Row(
+        f"{label}: times as fast as VMA",
+        with_spread(speedups, ".1f"),
+        "" if target is None else f">= {target}",
+        met=None if target is None else median(speedups) >= target,
+    )
+
+
+def _scale_row(
+    times: VulkanTimes, label: str, workload: str, allocator: str, target: float | None
+) -> Row:
+    slowdowns = times.ratios(f"{workload} {allocator}", f"few {allocator}")
+    peers = "VMA left out"
+    if "few vma" in times.ns_per_pair:
+        peers = f"VMA {with_spread(times.ratios(f'{workload} vma', 'few vma'), '.2f')}"
+    return Row(
+        f"{label}: time with 100,000 live / 1,000",
+        with_spread(slowdowns, ".2f"),
+        "" if target is None else f"<= {target}",
+        peers,
+        met=None if target is None else median(slowdowns) <= target,
+    )

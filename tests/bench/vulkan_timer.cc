@@ -1,0 +1,77 @@
+// Times getting and freeing a usable buffer on the first Vulkan device.
+//
+// Output: JSON, with the nanoseconds per pair in each round, for each "workload allocator".
+#include <vulkan/vulkan_core.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <iostream>
+#include <map>
+#include <random>
+
+#include "tests/bench/churn.h"
+#include "tests/bench/rounds.h"
+#include "tests/support/api.h"
+
+namespace memweir::bench {
+namespace {
+
+constexpr size_t kPairsPerPass = 200'000;
+
+// `changing` of the `live` buffers, evenly spread among them, are replaced in a random order. Sizes
+// are drawn from `sizes` values, spaced evenly in their logarithm from 256 B to 16 KiB.
+Churn MakeChurn(uint32_t live, uint32_t changing, uint32_t sizes) {
+  std::mt19937 random(1);
+  const auto draw = [&](uint32_t limit) { return static_cast<uint32_t>(random() % limit); };
+  const auto draw_size = [&] {
+    return static_cast<uint32_t>(256 * std::exp2(6.0 * draw(sizes) / (sizes - 1)));
+  };
+  Churn churn;
+  while (churn.first_sizes.size() < live) churn.first_sizes.push_back(draw_size());
+  while (churn.pass.size() < kPairsPerPass) {
+    churn.pass.push_back({draw(changing) * (live / changing), draw_size()});
+  }
+  return churn;
+}
+
+void Run(const MW_Vulkan& vulkan) {
+  const std::map<std::string, Churn> churns = {{"few", MakeChurn(1'000, 1'000, 32)},
+                                               {"varied", MakeChurn(1'000, 1'000, 1'000'000)},
+                                               {"many", MakeChurn(100'000, 1'000, 32)},
+                                               {"scattered", MakeChurn(100'000, 100'000, 32)}};
+  std::vector<Entry> entries;
+  for (const auto& [name, churn] : churns) {
+    if (name != "varied") {
+      entries.emplace_back(name + " shared", MakeMemweirChurn(churn, vulkan, /*own_object=*/false));
+    }
+    if (name != "scattered") {
+      entries.emplace_back(name + " own", MakeMemweirChurn(churn, vulkan, /*own_object=*/true));
+    }
+#ifdef MEMWEIR_HAVE_VMA
+    entries.emplace_back(name + " vma", MakeVmaChurn(churn, vulkan));
+#endif
+  }
+  TimeRounds(entries, kPairsPerPass);
+
+  VkPhysicalDeviceProperties properties;
+  vkGetPhysicalDeviceProperties(static_cast<VkPhysicalDevice>(vulkan.physical_device), &properties);
+  std::cout << R"({"device": ")" << properties.deviceName << "\", ";
+  PrintTimes(entries);
+  std::cout << "}\n";
+}
+
+}  // namespace
+}  // namespace memweir::bench
+
+int main() {
+  try {
+    // This pool stays empty. It only makes the VkDevice that all contenders share.
+    MW_Device* device = MW_CALL(Device_Open, .name = "vulkan:0", .is_private = true).device;
+    memweir::bench::Run(*MW_CALL(Device_Info, .device = device).vulkan);
+    MW_CALL(Device_Close, .device = device);
+    return EXIT_SUCCESS;
+  } catch (const std::exception& error) {
+    std::cerr << "vulkan_timer: " << error.what() << '\n';
+    return EXIT_FAILURE;
+  }
+}
