@@ -56,6 +56,7 @@ Grant Miss::Run() {
   bool reclaimed = request_.reclaim == nullptr;
   while (!Search()) {
     const Error error = Diagnose();
+    object_refusal_ = {};
     const OutOfMemory& state = *error.out_of_memory();
     const bool physical =
         state.account.empty() && (!state.budget_is_the_limit || !state.driver_refusal.empty());
@@ -80,11 +81,13 @@ Grant Miss::Run() {
 bool Miss::TryServe() {
   const AtScopeEnd stale([&] { want_.supplied = 0; });
   if (TryTake()) return true;
-  if (!fit_.own_object || request_.cached_only || !Placeable()) return false;
+  if (!fit_.own_object || request_.cached_only || !Placeable() || !object_refusal_.ok())
+    return false;
   // The object is made first and cached, since the request must be admitted again afterwards.
   const RangeId id = pool_.backing_->TakeCached(want_);
   if (id == 0) return false;
-  pool_.objects_.Make(id);
+  object_refusal_ = pool_.objects_.Make(id);
+  if (object_refusal_.kind == Status::Kind::kFailed) throw DriverError(object_refusal_);
   return TryTake();
 }
 
@@ -170,7 +173,14 @@ void Miss::Refresh() {
 
 bool Miss::Supply() {
   refusal_ = {};
-  if (pool_.objects_.DestroyAll()) return true;
+  if (pool_.objects_.DestroyAll()) {
+    object_refusal_ = {};
+    return true;
+  }
+  if (!object_refusal_.ok()) {  // More memory would not help.
+    refusal_ = object_refusal_;
+    return false;
+  }
   if (goal_ == Goal::kRoom) {
     const Bytes keep = SaturatingSub(state_.counters.held(), MissingRoom());
     return pool_.backing_->Trim(keep, Overshoot::kAllowed) != 0;

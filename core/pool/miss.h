@@ -49,7 +49,8 @@ class Miss : Immovable {
   Want want_;
   Admission admission_;
   Grant grant_;
-  Status refusal_;          // The driver's, in the last step of the search.
+  Status refusal_;  // The driver's, in the last step of the search.
+  Status object_refusal_;
   bool contested_ = false;  // Other threads' driver calls may have outdated the last sample.
   int steps_ = 0;
   int contests_ = 0;

@@ -10,6 +10,11 @@
 namespace memweir {
 namespace {
 
+Bytes SizeMultiple(const PoolConfig& config, Bytes step) {
+  return std::max(kQuantum,
+                  config.nearest_multiple != 0 ? std::lcm(step, config.nearest_multiple) : step);
+}
+
 void CheckReserveFits(Bytes reserve, Bytes limit) {
   if (reserve <= limit) return;
   throw Error(Code::kInvalidArgument, "an account's limit (" + FormatBytes(limit) +
@@ -36,6 +41,11 @@ Pool::Pool(os::Mutex& mutex, std::unique_ptr<Provider> provider, PoolConfig conf
 std::unique_ptr<Backing> Pool::ChooseBacking() {
   if (config_.blocks.any() && config_.mode == PoolMode::kPages) {
     throw Error(Code::kInvalidArgument, "limits on blocks contradict mode=pages");
+  }
+  if (config_.blocks.max_size != 0 && config_.nearest_multiple != 0 &&
+      SizeMultiple(config_, kQuantum) > config_.blocks.max_size) {
+    throw Error(Code::kInvalidArgument,
+                "nearest_multiple contradicts max_block_size: nothing would fit");
   }
   if (config_.blocks.min_size > config_.budget) {
     throw Error(Code::kInvalidArgument, "min_block_size contradicts the budget, which is smaller");
@@ -71,7 +81,7 @@ Fit Pool::Conform(Bytes size, Bytes alignment, const Properties* properties) {
   constexpr int kMostTurns = 64;
   for (int turn = 0; turn < kMostTurns; ++turn) {
     const Bytes step = fit.dedicated ? state_.traits.granularity : kQuantum;
-    const Bytes multiple = std::lcm(step, std::max<Bytes>(config_.nearest_multiple, 1));
+    const Bytes multiple = SizeMultiple(config_, step);
     if (fit.size > kNoLimit - (multiple - 1)) {
       throw Error(Code::kInvalidArgument,
                   "the size " + std::to_string(size) + " overflows 64 bits when it is rounded up");
@@ -282,7 +292,7 @@ MemoryInfo Pool::SampleDevice(Bytes about_to_acquire, MemoryKind kind) {
 }
 
 Bytes Pool::LargestFreeRange(const std::function<bool(const Stream&)>& counts) const {
-  Bytes largest = 0;
+  Bytes largest = objects_.LargestBytes();
   const auto consider = [&](const Lists& lists) {
     for (const ListId list : lists)
       largest = std::max(largest, state_.placement.LargestBytes(list));

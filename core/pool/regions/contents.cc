@@ -45,10 +45,10 @@ BufferInfo Contents::Describe() const {
   info.place.offset += info.owner_offset;
   if (info.host_accessible) {
     info.host = info.address;
-  } else if (info.place.block != nullptr && info.place.block->native.host != 0 && !unmappable) {
+  } else if (info.place.block != nullptr && info.place.block->native.host != 0) {
     info.host = info.place.block->native.host + info.place.offset;
   }
-  info.mappable = info.host != 0 || root.size == 0;
+  info.mappable = (info.host != 0 && !unmappable) || root.size == 0;
   return info;
 }
 
@@ -114,7 +114,8 @@ void Contents::Transfer(Bytes offset, Bytes size, bool upload, const Copy& copy)
   if (size == 0) return;
   const References::Hold hold(pool_.references(), root_);
 
-  if (info.mappable) {
+  // Device-only memory that happens to be mapped is reached that way if there is no other.
+  if (info.mappable || (info.host != 0 && state.regions->WhyNoCopy(*info.place.block) != nullptr)) {
     // An upload flushes whole atoms too, so it needs the rest of them up to date. Under a mapping
     // that may hold unflushed writes, those are flushed first.
     if (pool_.buffers().ExtrasOf(root_).mappings_in_family != 0 && upload) {

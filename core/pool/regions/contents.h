@@ -14,7 +14,7 @@ struct BufferInfo {
   bool read_only = false;
   bool wrapped = false;
   bool mappable = false;
-  Address host = 0;  // If it is mappable.
+  Address host = 0;  // Where the CPU could reach it, or 0.
   BufferKey owner = 0;
   Bytes owner_offset = 0;
   BlockOffset place;    // No block on a device whose buffers are only addresses.

@@ -36,22 +36,34 @@ ObjectCache::Region ObjectCache::Take(const Want& want) noexcept {
   return {};
 }
 
+Bytes ObjectCache::LargestBytes() const noexcept {
+  Bytes largest = 0;
+  if (kept_ == 0) return largest;
+  for (RangeId id : buckets_) {
+    for (; id != 0; id = state_.placement[id].idle_object.next) {
+      largest = std::max(largest, state_.placement[id].size);
+    }
+  }
+  return largest;
+}
+
 void ObjectCache::PutBack(RangeId id) noexcept {
   const Range& range = state_.placement[id];
   state_.placement.PutBack(id, state_.idle_by_kind[range.kind][range.arena]);
 }
 
-void ObjectCache::Make(RangeId id) {
+Status ObjectCache::Make(RangeId id) noexcept {
   const BlockOffset place = backing_.Locate(state_.placement[id].address);
   const Bytes size = state_.placement[id].size;
   uint64_t object = 0;
   const Status status = CallDriver(
       state_, [&](Provider&) { return state_.regions->CreateObject(place, size, object); });
-  if (!status.ok()) {
+  if (status.ok()) {
+    Keep(id, object, false);
+  } else {
     PutBack(id);
-    throw DriverError(status);
   }
-  Keep(id, object, false);
+  return status;
 }
 
 bool ObjectCache::DestroyDoomed() noexcept {

@@ -21,11 +21,12 @@ class ObjectCache : Immovable {
     uint64_t object = 0;
   };
   Region Take(const Want& want) noexcept;
+  [[nodiscard]] Bytes LargestBytes() const noexcept;
 
-  // These drop the lock. Make gives a taken range an object and keeps it, or else frees the range
-  // and throws. The others destroy objects and free their ranges, and return whether there were
+  // These drop the lock. Make gives a taken range an object and keeps it, or else frees the range.
+  // The others destroy objects and free their ranges, and return whether there were
   // any.
-  void Make(RangeId id);
+  Status Make(RangeId id) noexcept;
   bool DestroyDoomed() noexcept;
   bool DestroyAll() noexcept;
 
