@@ -14,8 +14,8 @@ void WithBuffer(const Args& args, const Use& use) {
       pool.KeyHere(Unwrap(args.stream), Access::kStream));
 }
 
-[[gnu::always_inline]] inline Grant Allocate(const Access& pool, MW_Device_Allocate_Args& args,
-                                             const Properties* properties) {
+[[gnu::always_inline]] inline void Allocate(const Access& pool, MW_Device_Allocate_Args& args,
+                                            const Properties* properties) {
   const Grant grant =
       pool->Allocate({.size = args.size,
                       .alignment = args.alignment,
@@ -28,26 +28,35 @@ void WithBuffer(const Args& args, const Use& use) {
                       .properties = properties});
   args.buffer = grant.key != 0 ? Wrap<MW_Buffer>(pool.HandleFor(grant.key)) : nullptr;
   args.address = grant.address;
-  return grant;
 }
 
-[[gnu::noinline]] void AllocateRegion(const Access& pool, MW_Device_Allocate_Args& args) {
-  CheckRegion(args.region);
-  const std::optional<Properties> properties = ToProperties(args.properties);
-  const Grant grant = Allocate(pool, args, properties ? &*properties : nullptr);
-  if (args.region == nullptr || grant.key == 0) return;
-  FillRegion(Contents(*pool, pool->buffers().ByKey(grant.key)).Describe(), *args.region);
+[[gnu::noinline]] void AllocateWithProperties(const Access& pool, MW_Device_Allocate_Args& args) {
+  const Properties properties = ToProperties(args.properties).value_or(Properties());
+  Allocate(pool, args, &properties);
+}
+
+// Only what a new buffer can have, which is much less than Contents::Describe looks for.
+void FillNewRegion(Pool& pool, BufferKey key, MW_Region& region) {
+  const RangeId id = pool.buffers().ByKey(key);
+  const Range& range = pool.state().placement[id];
+  const bool in_block = range.arena < kListedArenas && pool.state().regions != nullptr;
+  FillRegion(in_block ? pool.Locate(range.address) : BlockOffset(),
+             range.tenant.extras != 0 ? pool.buffers().ExtrasOf(id).object : 0, 0, region);
 }
 
 }  // namespace
 
 void Device_Allocate(MW_Device_Allocate_Args& args) {
+  CheckRegion(args.region);
   Access pool(Unwrap(args.device), Access::kDevice);
   pool.RunNoCallbacks(args.cached_only);
-  if (args.properties == nullptr && args.region == nullptr) {
+  if (args.properties == nullptr) [[likely]] {
     Allocate(pool, args, nullptr);
   } else {
-    AllocateRegion(pool, args);
+    AllocateWithProperties(pool, args);
+  }
+  if (args.region != nullptr && args.buffer != nullptr) {
+    FillNewRegion(*pool, KeyOf(Unwrap(args.buffer)), *args.region);
   }
 }
 

@@ -44,6 +44,9 @@ class CallersRegions final : public RegionDriver {
   void Conform(const Properties& properties, Fit& fit) override {
     if (fit.size != 0)
       Raise(backend_.conform_region, backend_.user_context, fit.size, fit.alignment);
+    if (fit.size != 0 && fit.dedicated) {
+      Raise(backend_.conform_block, backend_.user_context, fit.size, fit.alignment);
+    }
     fit.own_object = backend_.allocate_region != nullptr;
     fit.unmappable = properties.visibility == Visibility::kDeviceOnly;
   }

@@ -50,21 +50,6 @@ std::optional<Properties> ToProperties(const MW_Properties* properties) {
       .dedicated_buffer = properties->dedicated_buffer};
 }
 
-void CheckRegion(const MW_Region* region) { MW_CHECK_STRUCT(MW_Region, region, memory_type); }
-
-void FillRegion(const BufferInfo& info, MW_Region& region) {
-  const bool placed = info.place.block != nullptr;
-  const NativeBlock block = placed ? info.place.block->native : NativeBlock();
-  const Bytes offset = placed ? info.place.offset : 0;
-  region.block = block.memory;
-  region.block_offset = offset;
-  region.object = info.object != 0 ? info.object : block.object;
-  region.object_offset = block.object != 0 ? offset : 0;
-  if (info.object != 0) region.object_offset = info.owner_offset;
-  region.device_address = block.device_address != 0 ? block.device_address + offset : 0;
-  region.memory_type = block.memory_type;
-}
-
 void Device_Conform(MW_Device_Conform_Args& args) {
   const std::optional<Properties> properties = ToProperties(args.properties);
   const Fit fit = Access(Unwrap(args.device), Access::kDevice)
@@ -86,7 +71,7 @@ void Buffer_Info(MW_Buffer_Info_Args& args) {
   args.mappable = info.mappable;
   args.owner = Wrap<MW_Buffer>(target.pool.HandleFor(info.owner));
   args.owner_offset = info.owner_offset;
-  if (args.region != nullptr) FillRegion(info, *args.region);
+  if (args.region != nullptr) FillRegion(info.place, info.object, info.owner_offset, *args.region);
 }
 
 void Buffer_Retain(MW_Buffer_Retain_Args& args) {

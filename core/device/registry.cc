@@ -52,7 +52,7 @@ void ReleaseIdleCache(Handle device, std::chrono::milliseconds interval) {
     try {
       const Access pool(device, Access::kHook);
       if (slot.key != KeyOf(device)) return;
-      pool->Trim(0, true);
+      if (slot.references != 0) pool->Trim(0, true);  // A lent driver may be gone otherwise.
     } catch (const Error& error) {
       if (error.code() == Code::kInvalidArgument) return;
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it is tried again.

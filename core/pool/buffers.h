@@ -27,6 +27,7 @@ struct Extras {
   uint64_t mappings_in_family = 0;  // Of a root and its crops together.
   RangeId owner = 0;                // A crop's root.
   bool exported = false;
+  bool syncing = false;
   // What earlier frees asked for, until the last.
   bool was_shared = false;
   bool after_all_work = false;

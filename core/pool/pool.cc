@@ -6,6 +6,7 @@
 
 #include "core/pool/miss.h"
 #include "core/pool/pages/paged_backing.h"
+#include "core/pool/regions/contents.h"
 
 namespace memweir {
 namespace {
@@ -110,6 +111,21 @@ Grant Pool::AllocateSlowly(Request request) {
   state_.placement.Reserve(1);
   ++state_.counters.unplaced_buffers;
   return buffers_.Begin(state_.placement.AddSpan(0, 0, kEmpty), 0, stream, holder);
+}
+
+void Pool::Release(RangeId buffer, const FreeOrder& order) {
+  // Unflushed writes would otherwise land on the memory's next user, whenever the CPU evicts them.
+  const Extras& extras = buffers_.ExtrasOf(buffer);
+  if (extras.mappings != 0 && extras.references == 1) {
+    const BufferKey key = Buffers::KeyOf(state_.placement[buffer], buffer);
+    try {
+      Contents(*this, buffer).Sync(false);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a lost device must not stop a free.
+    }
+    buffer = buffers_.ByKey(key);
+  }
+  references_.Release(buffer, order);
+  objects_.DestroyDoomed();
 }
 
 Admission Pool::Admit(const Account* account, Bytes size, bool reserving) {
@@ -253,6 +269,8 @@ Bytes Pool::Trim(Bytes keep, bool idle_only) {
 HolderTotal Pool::EndEverything() {
   const os::Clock::time_point deadline = os::Clock::now() + config_.park_timeout;
   for (recycler_.PollSources();; recycler_.WaitForStreams(deadline)) {
+    // A lost device will never finish its work, and no longer touches memory.
+    const bool lost = !SampleDevice().health.ok();
     if (references_.exported() != 0) {
       throw Error(Code::kFailedPrecondition, "cannot destroy the device: a view of it is exported");
     }
@@ -261,7 +279,7 @@ HolderTotal Pool::EndEverything() {
     }
     bool idle = true;
     state_.streams.ForEach([&](const Stream& stream) { idle = idle && stream.idle(); });
-    if (idle) break;
+    if (idle || lost) break;
     if (os::Clock::now() >= deadline) {
       throw Error(Code::kDeadlineExceeded,
                   "cannot destroy the device: work on its streams did not finish in time");
@@ -270,8 +288,8 @@ HolderTotal Pool::EndEverything() {
   const Counters& counters = state_.counters;
   HolderTotal live{.requested = counters.requested.current,
                    .buffers = counters.num_allocs - counters.num_frees};
-  references_.EndAll();
   state_.streams.ForEach([&](const Stream& stream) { DestroyStream(stream.key, true); });
+  references_.EndAll();
   buffers_.accounts().CloseAll();
   return live;
 }

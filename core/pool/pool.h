@@ -97,8 +97,7 @@ class Pool : Immovable {
     if (state_.placement[buffer].tenant.extras == 0) [[likely]] {
       recycler_.Free(buffer, order);
     } else {
-      references_.Release(buffer, order);
-      objects_.DestroyDoomed();
+      Release(buffer, order);
     }
     if (over_budget_) [[unlikely]] {
       ShrinkToBudget();
@@ -170,6 +169,7 @@ class Pool : Immovable {
   friend class Miss;
 
   std::unique_ptr<Backing> ChooseBacking();
+  void Release(RangeId buffer, const FreeOrder& order);
   void ShrinkToBudget() noexcept;
   // By value, so that the warm path need not lay the request out in memory.
   Grant AllocateSlowly(Request request);

@@ -273,7 +273,8 @@ typedef struct MW_Backend {
 MW_DEFINE_STRUCT_SIZE(MW_Backend, conform_region);
 
 /* The Vulkan objects under a device. Pointers are to Vulkan's own types. The caller keeps what it
- * lends alive until the pool is gone: after MW_Device_Destroy, or the last close and free. */
+ * lends alive until the pool is gone: after MW_Device_Destroy, with no other call under way.
+ * Closing does not promise that: a busy stream or the idle-release thread may keep the pool. */
 typedef struct MW_Vulkan {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -526,7 +527,7 @@ MW_DEFINE_STRUCT_SIZE(MW_Buffer_Crop_Args, crop);
 
 /* Gives the CPU a pointer. Mappings are counted, and any buffers of a block may be mapped at once.
  * On memory that is not coherent, the first mapping among an owner and its crops invalidates. The
- * end of a buffer or crop ends its mappings, without a flush. */
+ * end of a buffer or crop flushes and ends its mappings. */
 typedef struct MW_Buffer_Map_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;

@@ -33,8 +33,6 @@ class Context : Immovable {
   [[nodiscard]] const VkAllocationCallbacks* allocator() const {
     return allocator_ ? &*allocator_ : nullptr;
   }
-  // What both our own instance and device support; 1.1 for a caller's.
-  [[nodiscard]] uint32_t version() const { return version_; }
 
   Functions vk;
   // Vulkan does not report passing its limit on these, so they are counted.

@@ -32,8 +32,9 @@ DeviceFacts::DeviceFacts(Context& context) {
       .maxBufferSize = kLargestSize};
   VkPhysicalDeviceExternalMemoryHostPropertiesEXT imports{
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_MEMORY_HOST_PROPERTIES_EXT};
+  context.vk.vkGetPhysicalDeviceProperties2(context.physical_device(), &properties);
   chain(sizes);
-  if (context.version() >= VK_API_VERSION_1_3) chain(buffer_sizes);
+  if (properties.properties.apiVersion >= VK_API_VERSION_1_3) chain(buffer_sizes);
   if (context.handles().external_memory_host) chain(imports);
   context.vk.vkGetPhysicalDeviceProperties2(context.physical_device(), &properties);
   most_allocations = properties.properties.limits.maxMemoryAllocationCount;

@@ -18,6 +18,33 @@ void RequireMapped(const Extras& extras, const char* verb) {
 
 }  // namespace
 
+// On memory that is not coherent, an invalidation could discard what another thread has just
+// written to the same root. So its mappings and copies take turns.
+class Contents::Turn : Immovable {
+ public:
+  Turn(const Contents& contents, const BufferInfo& info)
+      : pool_(contents.pool_),
+        root_(contents.root_),
+        hold_(pool_.references(), root_),
+        needed_(info.place.block != nullptr && !info.place.block->native.coherent) {
+    if (!needed_) return;
+    while (std::exchange(pool_.buffers().ExtrasOf(root_).syncing, true)) {
+      pool_.state().WaitForChange(os::Clock::now() + std::chrono::seconds(1));
+    }
+  }
+  ~Turn() {
+    if (!needed_) return;
+    pool_.buffers().ExtrasOf(root_).syncing = false;
+    pool_.state().changed.NotifyAll();
+  }
+
+ private:
+  Pool& pool_;
+  RangeId root_;
+  References::Hold hold_;
+  bool needed_;
+};
+
 BufferInfo Contents::Describe() const {
   PoolState& state = pool_.state();
   const Range& range = state.placement[id_];
@@ -57,7 +84,6 @@ void Contents::SyncBytes(const BufferInfo& info, Bytes offset, Bytes size, bool 
   // Every root starts and ends at a multiple of the quantum, so no other buffer shares these atoms.
   const Bytes start = AlignDown(info.place.offset + offset, kQuantum);
   const Bytes end = AlignUp(info.place.offset + offset + size, kQuantum);
-  const References::Hold hold(pool_.references(), root_);
   const Unlocked unlocked(pool_.state());
   const Status status =
       pool_.state().regions->Sync({info.place.block, start}, end - start, invalidate);
@@ -73,6 +99,7 @@ Address Contents::Map() {
   }
   Buffers& buffers = pool_.buffers();
   const BufferKey key = Buffers::KeyOf(pool_.state().placement[id_], id_);
+  const Turn turn(*this, info);
   // A later invalidation could discard what an earlier mapping has written.
   if (buffers.ExtrasOf(root_).mappings_in_family == 0) {
     const Contents root(pool_, root_);
@@ -88,16 +115,17 @@ void Contents::Unmap() {
   Extras& extras = pool_.buffers().ExtrasOf(id_);
   RequireMapped(extras, "unmap");
   --extras.mappings;
-  // Until the flush is done, another thread's mapping must not count as the first.
-  const References::Hold hold(pool_.references(), root_);
-  const AtScopeEnd end([&] { --pool_.buffers().ExtrasOf(root_).mappings_in_family; });
   const BufferInfo info = Describe();
+  const Turn turn(*this, info);
+  // Until the flush is done, another thread's mapping must not count as the first.
+  const AtScopeEnd end([&] { --pool_.buffers().ExtrasOf(root_).mappings_in_family; });
   SyncBytes(info, 0, info.size, false);
 }
 
 void Contents::Sync(bool invalidate) {
   RequireMapped(pool_.buffers().ExtrasOf(id_), invalidate ? "invalidate" : "flush");
   const BufferInfo info = Describe();
+  const Turn turn(*this, info);
   SyncBytes(info, 0, info.size, invalidate);
 }
 
@@ -112,13 +140,13 @@ void Contents::Transfer(Bytes offset, Bytes size, bool upload, const Copy& copy)
   CheckBounds(verb, offset, size, info.size);
   if (upload && info.read_only) throw refuse("the buffer is read-only");
   if (size == 0) return;
-  const References::Hold hold(pool_.references(), root_);
+  const Turn turn(*this, info);
 
   // Device-only memory that happens to be mapped is reached that way if there is no other.
   if (info.mappable || (info.host != 0 && state.regions->WhyNoCopy(*info.place.block) != nullptr)) {
     // An upload flushes whole atoms too, so it needs the rest of them up to date. Under a mapping
     // that may hold unflushed writes, those are flushed first.
-    if (pool_.buffers().ExtrasOf(root_).mappings_in_family != 0 && upload) {
+    if (pool_.buffers().ExtrasOf(root_).mappings_in_family != 0) {
       SyncBytes(info, offset, size, false);
     }
     SyncBytes(info, offset, size, true);

@@ -35,6 +35,9 @@ class Contents {
   void Download(Bytes offset, std::span<std::byte> data);
 
  private:
+  class Turn;
+
+  // The root is held.
   void SyncBytes(const BufferInfo& info, Bytes offset, Bytes size, bool invalidate);
   // `copy` moves one piece between the caller's data and a mapping.
   template <class Copy>
