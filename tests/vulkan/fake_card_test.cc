@@ -161,6 +161,19 @@ TEST_CASE("Neighbours in memory that is not coherent lose no write") {
   CHECK(card.DeviceByte(read) == 3);
 }
 
+TEST_CASE("A download and a free keep what a mapping has written") {
+  FakeCard card(Phone());
+  const Device device = card.Open();
+  Buffer buffer = Reserve(device, 1000, kToHost);
+  unsigned char* pointer = MapBytes(buffer);
+  const unsigned char& on_the_device = card.DeviceByte(buffer);
+  *pointer = 'a';
+  CHECK(ReadBytes(buffer).front() == 'a');
+  *pointer = 'b';
+  buffer.Free();
+  CHECK(on_the_device == 'b');
+}
+
 TEST_CASE("Memory that is not coherent is flushed and invalidated") {
   FakeCard card(Phone());
   const Device device = card.Open();
@@ -389,6 +402,17 @@ TEST_CASE("A lost device is a clear error, and its memory can still be freed") {
   card.CheckCounters(device);
   live.Free();
   CheckAllComesBack(device);
+  CHECK(card.memories.empty());
+}
+
+TEST_CASE("A lost device can be destroyed although its work never finishes") {
+  FakeCard card(DiscreteCard());
+  Device device = card.Open();
+  Stream stream = device.CreateStream();
+  device.CycleBusy(kKiB, stream);
+  card.allocate_result = VK_ERROR_DEVICE_LOST;
+  CheckError(TryReserve(device, 100 * kMiB), MW_Error_Code_UNAVAILABLE, "lost");
+  CHECK(MW_CALL(Device_Destroy, .device = device).live_buffers == 0);
   CHECK(card.memories.empty());
 }
 
