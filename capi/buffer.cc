@@ -31,7 +31,7 @@ void WithBuffer(const Args& args, const Use& use) {
 }
 
 [[gnu::noinline]] void AllocateWithProperties(const Access& pool, MW_Device_Allocate_Args& args) {
-  const Properties properties = ToProperties(args.properties).value_or(Properties());
+  const Properties properties = ToProperties(args.properties);
   Allocate(pool, args, &properties);
 }
 

@@ -1,24 +1,11 @@
 #include "capi/region.h"
 
-#include <cstring>
 #include <string>
 
 #include "core/os/virtual_memory.h"
 
 namespace memweir::capi {
 namespace {
-
-// Read as a number: a caller may have stored anything in it.
-template <class Core, class Field>
-Core ToEnum(const Field& field, Core last, const char* name) {
-  int32_t value = 0;
-  std::memcpy(&value, &field, sizeof value);
-  if (value < 0 || value > static_cast<int32_t>(last)) {
-    throw Error(Code::kInvalidArgument,
-                "unknown " + std::string(name) + " " + std::to_string(value));
-  }
-  return static_cast<Core>(value);
-}
 
 // A call's lock, and the buffer that it names.
 struct Target {
@@ -34,26 +21,15 @@ struct Target {
 
 }  // namespace
 
-std::optional<Properties> ToProperties(const MW_Properties* properties) {
-  if (properties == nullptr) return std::nullopt;
-  MW_CHECK_STRUCT(MW_Properties, properties, dedicated_buffer);
-  return Properties{
-      .visibility = ToEnum(properties->visibility, Visibility::kDeviceToHost, "visibility"),
-      .usage = ToEnum(properties->usage, Usage::kTransferBoth, "usage"),
-      .caching = ToEnum(properties->caching, Caching::kUncachedCoherent, "caching"),
-      .dedicated = properties->dedicated,
-      .own_object = properties->own_object,
-      .device_address = properties->device_address,
-      .memory_type_bits = properties->memory_type_bits,
-      .optimal_tiling = properties->optimal_tiling,
-      .dedicated_image = properties->dedicated_image,
-      .dedicated_buffer = properties->dedicated_buffer};
+void ThrowUnknown(const char* name, int32_t value) {
+  throw Error(Code::kInvalidArgument, "unknown " + std::string(name) + " " + std::to_string(value));
 }
 
 void Device_Conform(MW_Device_Conform_Args& args) {
-  const std::optional<Properties> properties = ToProperties(args.properties);
-  const Fit fit = Access(Unwrap(args.device), Access::kDevice)
-                      ->Conform(args.size, args.alignment, properties ? &*properties : nullptr);
+  const Properties properties =
+      args.properties != nullptr ? ToProperties(args.properties) : Properties();
+  const Fit fit =
+      Access(Unwrap(args.device), Access::kDevice)->Conform(args.size, args.alignment, &properties);
   args.conformed_size = fit.size;
   args.conformed_alignment = fit.alignment;
 }

@@ -1,14 +1,38 @@
 #pragma once
 
-#include <optional>
+#include <cstring>
 
 #include "capi/entry.h"
 #include "core/pool/regions/contents.h"
 
 namespace memweir::capi {
 
-// Both throw for a struct that is too short or holds an unknown value. Null is fine.
-std::optional<Properties> ToProperties(const MW_Properties* properties);
+[[noreturn]] void ThrowUnknown(const char* name, int32_t value);
+
+// Read as a number: a caller may have stored anything in it.
+template <class Core, class Field>
+Core ToEnum(const Field& field, Core last, const char* name) {
+  int32_t value = 0;
+  std::memcpy(&value, &field, sizeof value);
+  if (value < 0 || value > static_cast<int32_t>(last)) ThrowUnknown(name, value);
+  return static_cast<Core>(value);
+}
+
+// Throws for a struct that is too short or holds an unknown value.
+inline Properties ToProperties(const MW_Properties* properties) {
+  MW_CHECK_STRUCT(MW_Properties, properties, dedicated_buffer);
+  return {.visibility = ToEnum(properties->visibility, Visibility::kDeviceToHost, "visibility"),
+          .usage = ToEnum(properties->usage, Usage::kTransferBoth, "usage"),
+          .caching = ToEnum(properties->caching, Caching::kUncachedCoherent, "caching"),
+          .dedicated = properties->dedicated,
+          .own_object = properties->own_object,
+          .device_address = properties->device_address,
+          .memory_type_bits = properties->memory_type_bits,
+          .optimal_tiling = properties->optimal_tiling,
+          .dedicated_image = properties->dedicated_image,
+          .dedicated_buffer = properties->dedicated_buffer};
+}
+
 inline void CheckRegion(const MW_Region* region) {
   MW_CHECK_STRUCT(MW_Region, region, memory_type);
 }

@@ -104,7 +104,11 @@ Grant Pool::AllocateSlowly(Request request) {
   if (request.cached_only && state_.traits.conforms_all) return {};  // That would be a callback.
   const Fit fit = Conform(request.size, request.alignment, request.properties);
   if (over_budget_ && !request.cached_only) ShrinkToBudget();
-  if (request.size != 0) return Miss(*this, request, fit, Miss::Goal::kBuffer).Run();
+  if (request.size != 0) {
+    const Grant grant = Miss(*this, request, fit, Miss::Goal::kBuffer).Run();
+    if (request.properties != nullptr) known_fits_.Remember(*request.properties, fit);
+    return grant;
+  }
 
   Stream* stream = request.stream != 0 ? &state_.streams.Open(request.stream) : nullptr;
   const HolderId holder = buffers_.holders().Intern(AccountOrNull(request.account), request.tag);

@@ -10,6 +10,7 @@
 #include "core/accounting/failure_tracker.h"
 #include "core/accounting/logging_provider.h"
 #include "core/pool/block_backing.h"
+#include "core/pool/regions/known_fits.h"
 #include "core/pool/regions/references.h"
 
 namespace memweir {
@@ -66,7 +67,10 @@ class Pool : Immovable {
     const Bytes alignment = std::max(request.alignment, kQuantum);
     const bool ordinary = request.size - 1 < kLargestSize && alignment <= kLargestSize &&
                           (request.alignment & (request.alignment - 1)) == 0;
-    if (!ordinary || request.properties != nullptr || over_budget_ || conforms_all_) [[unlikely]] {
+    static constexpr KnownFits::Known kDefaultFit;
+    const KnownFits::Known* fit =
+        request.properties != nullptr ? known_fits_.Find(*request.properties) : &kDefaultFit;
+    if (!ordinary || fit == nullptr || over_budget_ || conforms_all_) [[unlikely]] {
       return AllocateSlowly(request);
     }
     const Bytes size = RoundRequest(request.size);
@@ -80,17 +84,20 @@ class Pool : Immovable {
 
     Placement& placement = state_.placement;
     placement.Reserve(2);
+    if (fit->unmappable) buffers_.ReserveExtras();
     const Arena arena = ArenaFor(size);
     RangeId id = 0;
     if (stream != nullptr && stream->has_cache()) {
       id = placement.Find(stream->cache[arena], size, alignment);
     }
-    if (id == 0) id = placement.Find(state_.idle()[arena], size, alignment);
+    if (id == 0) id = placement.Find(state_.idle_by_kind[fit->kind][arena], size, alignment);
     if (id == 0) [[unlikely]] {
       return AllocateSlowly(request);
     }
-    return buffers_.Begin(placement.CarveAligned(id, size, alignment), request.size, stream,
-                          holder);
+    id = placement.CarveAligned(id, size, alignment);
+    const Grant grant = buffers_.Begin(id, request.size, stream, holder);
+    if (fit->unmappable) buffers_.ExtrasOf(id).unmappable = true;
+    return grant;
   }
 
   void Free(RangeId buffer, const FreeOrder& order) {
@@ -192,6 +199,7 @@ class Pool : Immovable {
   ObjectCache objects_;
   Recycler recycler_;
   References references_;
+  KnownFits known_fits_;
   FailureTracker failures_;
   FailureHandlers failure_handlers_;
   std::optional<Error> last_oom_;
