@@ -30,7 +30,8 @@ void WithBuffer(const Args& args, const Use& use) {
   args.address = grant.address;
 }
 
-[[gnu::noinline]] void AllocateWithProperties(const Access& pool, MW_Device_Allocate_Args& args) {
+[[gnu::noinline, gnu::flatten]] void AllocateWithProperties(const Access& pool,
+                                                            MW_Device_Allocate_Args& args) {
   const Properties properties = ToProperties(args.properties);
   Allocate(pool, args, &properties);
 }

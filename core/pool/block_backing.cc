@@ -42,8 +42,11 @@ BlockBacking::~BlockBacking() {
 }
 
 BlockOffset BlockBacking::Locate(Address address) const {
-  const auto& [start, block] = *std::prev(blocks_.upper_bound(address));
-  return {&block, address - start};
+  const Physical*& block = located_[address / kSmallArenaBlock % located_.size()];
+  if (block == nullptr || address - block->handle >= block->size) {
+    block = &std::prev(blocks_.upper_bound(address))->second;
+  }
+  return {block, address - block->handle};
 }
 
 RangeId BlockBacking::TakeDedicated(const Want& want) {
@@ -201,6 +204,7 @@ Bytes BlockBacking::ReleaseEmpty(Bytes wanted, Overshoot overshoot, const Memory
     placement.RemoveSpan(placement.TakeWhole(empty.back()));
   }
   if (total == 0) return 0;
+  located_ = {};
 
   // Counted off first: another thread may take the room as soon as the driver has it back.
   state_.counters.reserved.Subtract(total);

@@ -53,6 +53,8 @@ class BlockBacking final : public Backing {
   Bytes largest_;
   uint64_t most_blocks_;
   std::map<Address, Physical> blocks_;
+  // Saves Locate the search, whose branches cost more than the rest of a warm request's region.
+  mutable std::array<const Physical*, 256> located_{};
   size_t unlisted_ = 0;  // Blocks in a driver call, or whose release failed.
   Bytes most_held_ = 0;  // Since the last trim.
 };

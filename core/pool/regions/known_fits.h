@@ -19,14 +19,13 @@ class KnownFits {
   [[nodiscard]] const Known* Find(const Properties& properties) const {
     const uint64_t key = KeyOf(properties);
     if (key == 0) return nullptr;
-    const auto* known = std::ranges::find(known_, key, &Known::key);
-    return known != known_.end() ? known : nullptr;
+    const Known& known = known_[SlotOf(key)];
+    return known.key == key ? &known : nullptr;
   }
 
   void Remember(const Properties& properties, const Fit& fit) {
     const uint64_t key = KeyOf(properties);
-    if (key == 0 || Find(properties) != nullptr) return;
-    known_.at(next_++ % known_.size()) = {key, fit.kinds[0], fit.unmappable};
+    if (key != 0) known_[SlotOf(key)] = {key, fit.kinds[0], fit.unmappable};
   }
 
  private:
@@ -41,8 +40,9 @@ class KnownFits {
            at(wanted.device_address, 33) | at(wanted.optimal_tiling, 32) | wanted.memory_type_bits;
   }
 
-  std::array<Known, 16> known_{};
-  size_t next_ = 0;
+  static size_t SlotOf(uint64_t key) { return ((key ^ (key >> 32U)) * 0x9E3779B97F4A7C15U) >> 58U; }
+
+  std::array<Known, 64> known_{};
 };
 
 }  // namespace memweir
