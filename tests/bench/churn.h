@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "tests/bench/contender.h"
@@ -22,7 +23,7 @@ struct Churn {
 
 // The churn must outlive the contender, and so must the Vulkan objects.
 std::unique_ptr<Contender> MakeMemweirChurn(const Churn& churn, const MW_Vulkan& vulkan,
-                                            bool own_object);
+                                            std::optional<MW_Properties> properties);
 std::unique_ptr<Contender> MakeVmaChurn(const Churn& churn, const MW_Vulkan& vulkan);
 
 }  // namespace memweir::bench

@@ -7,9 +7,9 @@ namespace {
 
 class MemweirChurn final : public Contender {
  public:
-  MemweirChurn(const Churn& churn, const MW_Vulkan& vulkan, bool own_object)
+  MemweirChurn(const Churn& churn, const MW_Vulkan& vulkan, std::optional<MW_Properties> properties)
       : churn_(churn),
-        properties_{.struct_size = MW_Properties_STRUCT_SIZE, .own_object = own_object},
+        properties_(properties),
         device_(MW_CALL(Device_Open, .name = "vulkan:0", .is_private = true, .vulkan = &vulkan)
                     .device) {
     for (const uint32_t size : churn.first_sizes) buffers_.push_back(Allocate(size));
@@ -34,7 +34,7 @@ class MemweirChurn final : public Contender {
   MW_Buffer* Allocate(uint64_t size) {
     MW_Region region{.struct_size = MW_Region_STRUCT_SIZE};
     auto args = MW_ARGS(Device_Allocate, .device = device_, .size = size,
-                        .properties = &properties_, .region = &region);
+                        .properties = properties_ ? &*properties_ : nullptr, .region = &region);
     Check(api_->MW_Device_Allocate(&args));
     if (region.object == 0) throw std::runtime_error("a buffer came without a VkBuffer");
     return args.buffer;
@@ -42,7 +42,7 @@ class MemweirChurn final : public Contender {
 
   const MW_Api* api_ = MW_GetApi();
   const Churn& churn_;
-  MW_Properties properties_;
+  std::optional<MW_Properties> properties_;
   MW_Device* device_;
   std::vector<MW_Buffer*> buffers_;
 };
@@ -50,8 +50,8 @@ class MemweirChurn final : public Contender {
 }  // namespace
 
 std::unique_ptr<Contender> MakeMemweirChurn(const Churn& churn, const MW_Vulkan& vulkan,
-                                            bool own_object) {
-  return std::make_unique<MemweirChurn>(churn, vulkan, own_object);
+                                            std::optional<MW_Properties> properties) {
+  return std::make_unique<MemweirChurn>(churn, vulkan, properties);
 }
 
 }  // namespace memweir::bench

@@ -27,6 +27,7 @@ def measure_vulkan(timer: Path) -> VulkanTimes:
 
 def vulkan_rows(times: VulkanTimes) -> Iterator[Row]:
     yield from _speed_rows(times, "shared VkBuffer", "few", "shared", target=5)
+    yield from _speed_rows(times, "shared, with properties", "few", "written", target=None)
     yield from _speed_rows(times, "own VkBuffer", "few", "own", target=1.5)
     yield from _speed_rows(times, "own VkBuffer, any size", "varied", "own", target=None)
     yield _scale_row(times, "shared VkBuffer", "many", "shared", target=2)

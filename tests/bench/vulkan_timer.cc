@@ -39,13 +39,17 @@ void Run(const MW_Vulkan& vulkan) {
                                                {"varied", MakeChurn(1'000, 1'000, 1'000'000)},
                                                {"many", MakeChurn(100'000, 1'000, 32)},
                                                {"scattered", MakeChurn(100'000, 100'000, 32)}};
+  const MW_Properties own{.struct_size = MW_Properties_STRUCT_SIZE, .own_object = true};
+  const MW_Properties written{.struct_size = MW_Properties_STRUCT_SIZE,
+                              .visibility = MW_Visibility_HOST_TO_DEVICE};
   std::vector<Entry> entries;
+  entries.emplace_back("few written", MakeMemweirChurn(churns.at("few"), vulkan, written));
   for (const auto& [name, churn] : churns) {
     if (name != "varied") {
-      entries.emplace_back(name + " shared", MakeMemweirChurn(churn, vulkan, /*own_object=*/false));
+      entries.emplace_back(name + " shared", MakeMemweirChurn(churn, vulkan, std::nullopt));
     }
     if (name != "scattered") {
-      entries.emplace_back(name + " own", MakeMemweirChurn(churn, vulkan, /*own_object=*/true));
+      entries.emplace_back(name + " own", MakeMemweirChurn(churn, vulkan, own));
     }
 #ifdef MEMWEIR_HAVE_VMA
     entries.emplace_back(name + " vma", MakeVmaChurn(churn, vulkan));
