@@ -1,5 +1,7 @@
 #include "core/device/registry.h"
 
+#include <atomic>
+#include <cstdlib>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -38,21 +40,49 @@ void UnlockAll() {
 }
 
 void UnlockAllInChild() {
-  for (const DeviceSlot& slot : UsableSlots().first(slots_ever_used)) {
+  for (DeviceSlot& slot : UsableSlots().first(slots_ever_used)) {
+    slot.releasing_idle = false;
     if (slot.pool != nullptr) slot.pool->ForgetOtherThreads();
   }
   UnlockAll();
 }
 
+constinit std::atomic<bool> exiting{false};
+constinit thread_local bool on_idle_thread = false;
+
+// The idle-release thread must be out of the driver before a device or the process ends. The wait
+// is limited, since that thread may be in a callback that needs ours. The slot is locked.
+void OutwaitIdleRelease(DeviceSlot& slot) {
+  const os::Clock::time_point deadline = os::Clock::now() + std::chrono::seconds(5);
+  while (slot.releasing_idle && !on_idle_thread && os::Clock::now() < deadline) {
+    slot.pool->state().WaitForChange(deadline);
+  }
+}
+
+void StopIdleRelease() {
+  exiting = true;
+  for (DeviceSlot& slot : UsableSlots()) {
+    const std::scoped_lock lock(slot.mutex);
+    OutwaitIdleRelease(slot);
+  }
+}
+
 // Ends by itself within an interval of the device's end. It keeps nothing alive.
 void ReleaseIdleCache(Handle device, std::chrono::milliseconds interval) {
-  const DeviceSlot& slot = device_slots[SlotOf(device)];
+  DeviceSlot& slot = device_slots[SlotOf(device)];
+  on_idle_thread = true;
   for (;;) {
     os::Sleep(interval);
     try {
       const Access pool(device, Access::kHook);
-      if (slot.key != KeyOf(device)) return;
-      if (slot.references != 0) pool->Trim(0, true);  // A lent driver may be gone otherwise.
+      if (slot.key != KeyOf(device) || exiting) return;
+      if (slot.references == 0) continue;  // A lent driver may be gone.
+      slot.releasing_idle = true;
+      const AtScopeEnd done([&] {
+        slot.releasing_idle = false;
+        pool->state().changed.NotifyAll();
+      });
+      pool->Trim(0, true);
     } catch (const Error& error) {
       if (error.code() == Code::kInvalidArgument) return;
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it is tried again.
@@ -135,6 +165,8 @@ Handle OpenDevice(const Opening& opening) {
   slot.key = NewKey();
   const Handle handle = HandleOf(slot);
   if (const auto interval = milliseconds(Settings::kIdleReleaseMs); interval.count() != 0) {
+    // After the driver has loaded, so that this runs before its own clean-up.
+    static const int registered [[maybe_unused]] = std::atexit(StopIdleRelease);
     os::StartThread([handle, interval] { ReleaseIdleCache(handle, interval); });
   }
   slot.pool = pool.release();
@@ -146,8 +178,11 @@ Handle OpenDevice(const Opening& opening) {
 
 void CloseDevice(Handle device) {
   const Access pool(device, Access::kDevice);
+  DeviceSlot& slot = device_slots[SlotOf(device)];
+  if (--slot.references != 0) return;
+  OutwaitIdleRelease(slot);
   // A destroyed stream that has finished since it was last asked would keep the device alive.
-  if (--device_slots[SlotOf(device)].references == 0) pool->PollStreams();
+  pool->PollStreams();
 }
 
 HolderTotal DestroyDevice(Handle device) {
@@ -157,6 +192,7 @@ HolderTotal DestroyDevice(Handle device) {
     throw Error(Code::kFailedPrecondition,
                 "cannot destroy a shared device, which others may use; only a private one");
   }
+  OutwaitIdleRelease(slot);
   HolderTotal live = pool->EndEverything();
   slot.references = 0;
   return live;

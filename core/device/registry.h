@@ -40,6 +40,7 @@ struct Opened {
 struct alignas(64) DeviceSlot {
   os::Mutex mutex;
   bool shared = false;
+  bool releasing_idle = false;  // The idle-release thread is in the middle of a trim.
   Key key = 0;
   Pool* pool = nullptr;
   const Opened* opened = nullptr;
