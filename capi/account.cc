@@ -33,7 +33,7 @@ void Account_Stats(MW_Account_Stats_Args& args) {
   args.active_bytes = account.active.current;
   args.requested_bytes = account.requested;
   args.wrapped_bytes = account.wrapped;
-  args.peak_active_bytes = account.active.peak;
+  args.peak_active_bytes = account.active.peak();
   args.num_allocs = account.num_allocs;
   args.num_frees = account.num_frees;
   args.num_oom = account.num_oom;

@@ -107,7 +107,7 @@ MW_Holder ToHolder(const HolderTotal& total);
   X(Device_Allocate, region)                 \
   X(Buffer_Free, reclaim)                    \
   X(Buffer_RecordUse, stream)                \
-  X(Buffer_Info, region)                     \
+  X(Buffer_Info, device)                     \
   X(Device_MapFile, address)                 \
   X(Device_Adopt, buffer)                    \
   X(Stream_Create, native)                   \
@@ -139,7 +139,10 @@ MW_Holder ToHolder(const HolderTotal& total);
   X(Buffer_Unmap, buffer)                    \
   X(Buffer_Sync, invalidate)                 \
   X(Buffer_Upload, size)                     \
-  X(Buffer_Download, size)
+  X(Buffer_Download, size)                   \
+  X(Buffer_Clear, buffer)                    \
+  X(Measurement_Start, measurement)          \
+  X(Measurement_Read, num_oom)
 
 // The bodies. They throw, and may rely on the struct's first published fields.
 #define MW_DECLARE(name, last) void name(MW_##name##_Args& args);

@@ -13,6 +13,10 @@ struct Target {
       : pool(Unwrap(buffer), Access::kBuffer),
         id(pool->buffers().ByKey(KeyOf(Unwrap(buffer)))),
         contents(*pool, id) {}
+  Target(MW_Device* device, Address address)
+      : pool(Unwrap(device), Access::kDevice),
+        id(pool->buffers().ByAddress(address)),
+        contents(*pool, id) {}
 
   Access pool;
   RangeId id;
@@ -36,7 +40,9 @@ void Device_Conform(MW_Device_Conform_Args& args) {
 
 void Buffer_Info(MW_Buffer_Info_Args& args) {
   CheckRegion(args.region);
-  const Target target(args.buffer);
+  const Target target = args.buffer == nullptr && args.device != nullptr
+                            ? Target(args.device, args.address)
+                            : Target(args.buffer);
   const BufferInfo info = target.contents.Describe();
   args.address = info.address;
   args.size = info.size;
@@ -80,5 +86,7 @@ void Buffer_Download(MW_Buffer_Download_Args& args) {
   Target(args.buffer)
       .contents.Download(args.offset, {static_cast<std::byte*>(args.data), args.size});
 }
+
+void Buffer_Clear(MW_Buffer_Clear_Args& args) { Target(args.buffer).contents.Clear(); }
 
 }  // namespace memweir::capi

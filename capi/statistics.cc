@@ -24,9 +24,9 @@ void Device_Stats(MW_Device_Stats_Args& args) {
   args.requested_bytes = counters.requested.current;
   args.reserved_bytes = counters.reserved.current;
   args.cached_bytes = counters.cached();
-  args.peak_active_bytes = counters.active.peak;
-  args.peak_reserved_bytes = counters.reserved.peak;
-  args.peak_requested_bytes = counters.requested.peak;
+  args.peak_active_bytes = counters.active.peak();
+  args.peak_reserved_bytes = counters.reserved.peak();
+  args.peak_requested_bytes = counters.requested.peak();
   args.num_allocs = counters.num_allocs;
   args.num_frees = counters.num_frees;
   args.num_oom = counters.num_oom;
@@ -37,6 +37,32 @@ void Device_Stats(MW_Device_Stats_Args& args) {
 
 void Device_ResetPeakStats(MW_Device_ResetPeakStats_Args& args) {
   Access(Unwrap(args.device), Access::kDevice)->ResetPeaks();
+}
+
+void Measurement_Start(MW_Measurement_Start_Args& args) {
+  const Access pool(Unwrap(args.device), Access::kDevice);
+  pool->PollStreams();
+  args.measurement = Wrap<MW_Measurement>(pool.HandleFor(pool->measurements().Start()));
+}
+
+void Measurement_Read(MW_Measurement_Read_Args& args) {
+  const Handle handle = Unwrap(args.measurement);
+  const Access pool(handle, Access::kMeasurement);
+  pool->PollStreams();
+  const Measurement read = pool->measurements().Read(KeyOf(handle), args.end);
+  const Counters& now = pool->state().counters;
+  args.start_requested_bytes = read.start.requested.current;
+  args.peak_requested_bytes = read.peak_requested;
+  args.requested_bytes = now.requested.current;
+  args.start_active_bytes = read.start.active.current;
+  args.peak_active_bytes = read.peak_active;
+  args.active_bytes = now.active.current;
+  args.start_reserved_bytes = read.start.reserved.current;
+  args.peak_reserved_bytes = read.peak_reserved;
+  args.reserved_bytes = now.reserved.current;
+  args.num_allocs = now.num_allocs - read.start.num_allocs;
+  args.num_frees = now.num_frees - read.start.num_frees;
+  args.num_oom = now.num_oom - read.start.num_oom;
 }
 
 void Device_MemoryStats(MW_Device_MemoryStats_Args& args) {
@@ -53,7 +79,7 @@ void Device_MemoryStats(MW_Device_MemoryStats_Args& args) {
     is_set = known;
   };
   args.bytes_in_use = Signed(counters.active.current);
-  report(args.peak_bytes_in_use, args.peak_bytes_in_use_is_set, counters.active.peak);
+  report(args.peak_bytes_in_use, args.peak_bytes_in_use_is_set, counters.active.peak());
   report(args.num_allocs, args.num_allocs_is_set, counters.num_allocs);
   report(args.largest_alloc_size, args.largest_alloc_size_is_set, counters.largest_allocation);
   report(args.bytes_limit, args.bytes_limit_is_set, limit, limit != kNoLimit);
@@ -62,7 +88,7 @@ void Device_MemoryStats(MW_Device_MemoryStats_Args& args) {
   report(args.bytes_reservable_limit, args.bytes_reservable_limit_is_set, 0, false);
   report(args.largest_free_block_bytes, args.largest_free_block_bytes_is_set, largest_free);
   report(args.pool_bytes, args.pool_bytes_is_set, counters.reserved.current);
-  report(args.peak_pool_bytes, args.peak_pool_bytes_is_set, counters.reserved.peak);
+  report(args.peak_pool_bytes, args.peak_pool_bytes_is_set, counters.reserved.peak());
   report(args.peak_allocated_bytes, args.peak_allocated_bytes_is_set, 0, false);
 }
 

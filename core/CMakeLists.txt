@@ -5,6 +5,7 @@ add_library(memweir_core STATIC
   accounting/holders.cc
   accounting/ledger.cc
   accounting/logging_provider.cc
+  accounting/measurements.cc
   accounting/out_of_memory.cc
   backends/host/host_footprint.cc
   backends/host/host_provider.cc

@@ -2,21 +2,33 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "core/base/bytes.h"
 
 namespace memweir {
 
-struct Gauge {
+class Gauge {
+ public:
   Bytes current = 0;
-  Bytes peak = 0;
 
   void Add(Bytes bytes) {
     current += bytes;
-    peak = std::max(peak, current);
+    stretch_peak_ = std::max(stretch_peak_, current);
   }
   void Subtract(Bytes bytes) { current -= bytes; }
-  void ResetPeak() { peak = current; }
+
+  [[nodiscard]] Bytes peak() const { return std::max(earlier_peak_, stretch_peak_); }
+  void ResetPeak() { earlier_peak_ = stretch_peak_ = current; }
+  // Returns the peak since the last such call.
+  Bytes CloseStretch() {
+    earlier_peak_ = peak();
+    return std::exchange(stretch_peak_, current);
+  }
+
+ private:
+  Bytes stretch_peak_ = 0;
+  Bytes earlier_peak_ = 0;
 };
 
 // A device's figures. They change only under its pool's lock, which is what makes peaks exact.

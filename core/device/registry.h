@@ -69,6 +69,7 @@ class Access : Immovable {
   static constexpr Kind kStream{"stream", false};
   static constexpr Kind kAccount{"account", false};
   static constexpr Kind kHook{"hook", false};
+  static constexpr Kind kMeasurement{"measurement", false};
 
   Access(Handle handle, Kind kind) : slot_(device_slots[SlotOf(handle)]), handle_(handle) {
     slot_.mutex.lock();

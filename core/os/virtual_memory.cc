@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #ifndef MREMAP_DONTUNMAP
 #define MREMAP_DONTUNMAP 4  // Linux 5.7; older kernels refuse it.
@@ -45,6 +46,18 @@ bool Decommit(Address address, Bytes size) noexcept {
   // At the limit on mappings the first is refused; the second still frees the memory.
   return MapInaccessible(address, size, MAP_FIXED) != MAP_FAILED ||
          madvise(AsPointer(address), size, MADV_DONTNEED) == 0;
+}
+
+bool ZeroLazily(Address address, Bytes size) noexcept {
+  // Above this, glibc's calloc always maps fresh pages too.
+  constexpr Bytes kSmallestLazy = 32 * kMiB;
+  if (size < kSmallestLazy) return false;
+  const Address first = AlignUp(address, PageSize());
+  const Address end = AlignDown(address + size, PageSize());
+  if (madvise(AsPointer(first), end - first, MADV_DONTNEED) != 0) return false;
+  std::memset(AsPointer(address), 0, first - address);
+  std::memset(AsPointer(end), 0, address + size - end);
+  return true;
 }
 
 bool MovePages(Address from, Address to, Bytes size) noexcept {

@@ -19,6 +19,10 @@ bool Commit(Address address, Bytes size, bool huge_pages) noexcept;
 // Gives the memory back, and keeps the addresses reserved.
 bool Decommit(Address address, Bytes size) noexcept;
 
+// Zeroes committed memory, at any address, by giving its whole pages back to the system. False if
+// it is too small to be worth the page faults, or the system refused.
+bool ZeroLazily(Address address, Bytes size) noexcept;
+
 // Moves committed memory to reserved addresses without copying or faulting it. The old addresses
 // stay mapped and empty. After a refusal, `to` is still reserved.
 bool MovePages(Address from, Address to, Bytes size) noexcept;

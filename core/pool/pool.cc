@@ -299,6 +299,7 @@ HolderTotal Pool::EndEverything() {
 }
 
 void Pool::ResetPeaks() {
+  measurements_.CloseStretch();
   state_.counters.ResetPeaks();
   buffers_.accounts().ResetPeaks();
 }

@@ -9,6 +9,7 @@
 #include "core/accounting/budget_provider.h"
 #include "core/accounting/failure_tracker.h"
 #include "core/accounting/logging_provider.h"
+#include "core/accounting/measurements.h"
 #include "core/pool/block_backing.h"
 #include "core/pool/regions/known_fits.h"
 #include "core/pool/regions/references.h"
@@ -164,6 +165,7 @@ class Pool : Immovable {
   References& references() { return references_; }
   [[nodiscard]] const PoolConfig& config() const { return config_; }
   FailureTracker& failures() { return failures_; }
+  Measurements& measurements() { return measurements_; }
   FailureHandlers& failure_handlers() { return failure_handlers_; }
   LoggingProvider& log() { return log_; }
   [[nodiscard]] Bytes budget() const { return budget_.limit(); }
@@ -201,6 +203,7 @@ class Pool : Immovable {
   References references_;
   KnownFits known_fits_;
   FailureTracker failures_;
+  Measurements measurements_{state_.counters};
   FailureHandlers failure_handlers_;
   std::optional<Error> last_oom_;
 };

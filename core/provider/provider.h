@@ -69,6 +69,7 @@ struct ProviderTraits {
   Bytes granularity = 2 * kMiB;   // Of every size and address. A power of two.
   Bytes largest_page = 2 * kMiB;  // Above the granularity where mapping costs by the page.
   bool host_accessible = false;
+  bool zeroes_lazily = false;   // It is private anonymous memory, which nothing has pinned.
   bool stream_ordered = false;  // Only streams touch it, so a stream may reuse its own frees.
   bool imports = false;         // Host memory must be imported before the device can use it.
   bool conforms_all = false;    // Even a request without properties must go to the RegionDriver.

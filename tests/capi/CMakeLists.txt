@@ -30,6 +30,7 @@ memweir_add_test(capi_test
     handle_test.cc
     log_sink_test.cc
     mapping_test.cc
+    measurement_test.cc
     out_of_memory_test.cc
     parking_test.cc
     region_test.cc

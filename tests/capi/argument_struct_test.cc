@@ -29,6 +29,7 @@ struct Scene {
   std::span<char> mapping = buffer.Map();
   Hook hook{MW_CALL(Device_AddLogSink, .device = device, .sink = Accept).hook};
   Error error = device.TryAllocate(kGiB);
+  MW_Measurement* measurement = MW_CALL(Measurement_Start, .device = device).measurement;
   TemporaryFile file{"weights"};
   uint64_t own_memory = 0;
 };
@@ -115,6 +116,9 @@ std::vector<Function> AllFunctions() {
       FUNCTION(Device_Holders, .device = s.device, .visitor = IgnoreHolder),
       FUNCTION(Device_Stats, .device = s.device),
       FUNCTION(Device_ResetPeakStats, .device = s.device),
+      FUNCTION(Measurement_Start, .device = s.device),
+      FUNCTION(Measurement_Read, .measurement = s.measurement),
+      FUNCTION(Buffer_Clear, .buffer = s.buffer),
       FUNCTION(Device_MemoryStats, .device = s.device),
       FUNCTION(Device_Accounting, .device = s.device),
       FUNCTION(Device_DriverStats, .device = s.device),

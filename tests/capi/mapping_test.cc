@@ -191,5 +191,27 @@ TEST_CASE("A read-only file can be downloaded from, but not uploaded to") {
   CHECK(buffer.Download() == "weights");
 }
 
+TEST_CASE("Clearing a crop zeroes its bytes and no others") {
+  ON_DEVICES_WITH_STORAGE();
+  const uint64_t size = GENERATE(values<uint64_t>({1000, (33 * kMiB) + 5}));
+  const Device device = Device::Private(name);
+  const Buffer buffer = device.Allocate(size + 2);
+  buffer.Upload(std::string(size + 2, 'x'));
+  MW_CALL(Buffer_Clear, .buffer = buffer.Crop(1, size));
+  const bool as_expected = buffer.Download() == "x" + std::string(size, '\0') + "x";
+  CHECK(as_expected);
+}
+
+TEST_CASE("A buffer's size and handle can be found from its address") {
+  ON_EVERY_DEVICE();
+  const Device device = Device::Private(name);
+  const Buffer buffer = device.Allocate(1000);
+  const auto info = MW_CALL(Buffer_Info, .address = buffer.Address(), .device = device);
+  CHECK(info.size == 1000);
+  CHECK(info.owner == buffer);
+  CheckError(MW_TRY(Buffer_Info, .address = buffer.Address() + 1, .device = device),
+             MW_Error_Code_NOT_FOUND, "unknown address");
+}
+
 }  // namespace
 }  // namespace memweir::test

@@ -70,7 +70,7 @@ TEST_CASE("No byte is given out under another stream's work, whatever threads do
       rig.With([&](Pool& pool) { return pool.buffers().accounts().Get(account); });
   CHECK(figures.num_allocs > 0);
   CHECK(figures.num_allocs == figures.num_frees);
-  CHECK(figures.active.peak <= 160 * kMiB);
+  CHECK(figures.active.peak() <= 160 * kMiB);
   CHECK(figures.active.current + figures.used + figures.pending + figures.requested == 0);
   CHECK(rig.LeftOverAtTheEnd() == kAllWell);
 }

@@ -132,7 +132,7 @@ std::string Rig::BrokenIdentity() {
   const Counters now = counters();
   if (now.requested.current > now.active.current) return "more is requested than active";
   if (now.active.current > now.reserved.current) return "more is active than reserved";
-  if (now.reserved.peak > options_.budget) return "reserved has passed the budget";
+  if (now.reserved.peak() > options_.budget) return "reserved has passed the budget";
   for (const Gauge& gauge : {now.requested, now.active, now.reserved}) {
     if (gauge.peak < gauge.current) return "a peak is below its figure";
   }

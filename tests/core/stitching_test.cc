@@ -22,7 +22,7 @@ TEST_CASE("Scattered idle pages serve a large request without growth") {
   Rig rig({.device = GENERATE(Device::kSim, Device::kHost)});
   const std::vector<Held> kept = Checkerboard(rig, 128, 4 * kMiB);
   const Held large = rig.MustAllocate(200 * kMiB, GENERATE(Bytes{0}, 64 * kMiB));
-  CHECK(rig.counters().reserved.peak == 512 * kMiB);
+  CHECK(rig.counters().reserved.peak() == 512 * kMiB);
 
   // Asked for again, it is there without a driver call.
   rig.Free(large);
@@ -44,7 +44,7 @@ TEST_CASE("The pages of small buffers serve large ones, and the other way round"
     for (Held& held : all) held = rig.MustAllocate(512 * kMiB / all.size());
     for (const Held& held : all) rig.Free(held);
   }
-  CHECK(rig.counters().reserved.peak <= 560 * kMiB);
+  CHECK(rig.counters().reserved.peak() <= 560 * kMiB);
   CHECK(rig.LeftOverAtTheEnd() == kAllWell);
 }
 
@@ -73,7 +73,7 @@ TEST_CASE("A repeated workload stops calling the driver") {
   for (int round = 1; round < rounds; ++round) calls_in_a_round();
   CHECK(calls_in_a_round() == 0);
   const Counters counters = rig.counters();
-  if (device == Device::kSim) CHECK(counters.reserved.peak < counters.requested.peak / 5 * 6);
+  if (device == Device::kSim) CHECK(counters.reserved.peak() < counters.requested.peak() / 5 * 6);
   CHECK(rig.LeftOverAtTheEnd() == kAllWell);
 }
 

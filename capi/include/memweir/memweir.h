@@ -11,8 +11,8 @@
  * Errors. Each function returns NULL, or an MW_Error that the caller destroys. A call that is
  * refused for its arguments changes nothing.
  *
- * Handles. Devices, buffers, streams, accounts and hooks are opaque 64-bit values in pointer
- * types; never dereference one. They carry a generation: using one that has ended is an error.
+ * Handles. All objects but errors are opaque 64-bit values in pointer types; never dereference one.
+ * They carry a generation: using one that has ended is an error.
  *
  * Threads. Every function may be called from any thread at any time, on the same handles too.
  * Callbacks run on a thread that called in (or on the idle-release thread, if that was asked for)
@@ -47,6 +47,7 @@ typedef struct MW_Buffer MW_Buffer;
 typedef struct MW_Stream MW_Stream;
 typedef struct MW_Account MW_Account;
 typedef struct MW_Hook MW_Hook;
+typedef struct MW_Measurement MW_Measurement;
 
 /* The head of an optional extension. None is defined yet; unknown ones are ignored. */
 typedef struct MW_Extension_Base {
@@ -274,7 +275,7 @@ MW_DEFINE_STRUCT_SIZE(MW_Backend, conform_region);
 
 /* The Vulkan objects under a device. Pointers are to Vulkan's own types. The caller keeps what it
  * lends alive until the pool is gone: after MW_Device_Destroy, with no other call under way.
- * Closing does not promise that: a busy stream or the idle-release thread may keep the pool. */
+ * Closing does not promise that: a busy stream may keep the pool. */
 typedef struct MW_Vulkan {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -579,6 +580,15 @@ typedef struct MW_Buffer_Download_Args {
 } MW_Buffer_Download_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Buffer_Download_Args, size);
 
+/* Sets a buffer's or a crop's bytes to zero, on the same terms as an upload. On "host", the pages
+ * of a large one go back to the system instead, and become resident again only when touched. */
+typedef struct MW_Buffer_Clear_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Buffer* buffer;
+} MW_Buffer_Clear_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Clear_Args, buffer);
+
 /* Declares that a further stream uses the buffer, so that its free waits for that stream too. */
 typedef struct MW_Buffer_RecordUse_Args {
   size_t struct_size;
@@ -594,7 +604,7 @@ typedef struct MW_Buffer_Info_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
   MW_Buffer* buffer;
-  uint64_t address;      /* out */
+  uint64_t address;      /* out. With `device`, it names the buffer: `owner` is then its handle. */
   uint64_t size;         /* out. As requested. */
   uint64_t active_bytes; /* out. As rounded: its share of the active bytes. 0 for a crop. */
   bool host_accessible;  /* out. The address is a pointer that the CPU can use. */
@@ -604,8 +614,9 @@ typedef struct MW_Buffer_Info_Args {
   MW_Buffer* owner;      /* out. A crop's root, else the buffer itself. It adds no reference. */
   uint64_t owner_offset; /* out */
   MW_Region* region;     /* optional. The caller's struct, which is filled in. */
+  MW_Device* device;     /* optional. Read only if buffer is NULL. */
 } MW_Buffer_Info_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Buffer_Info_Args, region);
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Info_Args, device);
 
 /* Maps a file, or a range of it, in place. It counts as wrapped, and against no budget. Free it by
  * handle. The file must not be shortened while it is mapped. An empty range is an empty buffer.
@@ -824,6 +835,37 @@ typedef struct MW_Device_ResetPeakStats_Args {
   MW_Device* device;
 } MW_Device_ResetPeakStats_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Device_ResetPeakStats_Args, device);
+
+/* Starts to follow the device's peaks apart from its own: neither disturbs the other, and any
+ * number of measurements may overlap. They see every thread's requests, and cost those nothing. */
+typedef struct MW_Measurement_Start_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  MW_Measurement* measurement; /* out. Lasts until a read ends it or the device is gone. */
+} MW_Measurement_Start_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Measurement_Start_Args, measurement);
+
+/* One consistent snapshot: the device's figures at the start, at their highest since, and now. */
+typedef struct MW_Measurement_Read_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Measurement* measurement;
+  bool end;                       /* optional. The handle ends with this call. */
+  uint64_t start_requested_bytes; /* out, like all that follow */
+  uint64_t peak_requested_bytes;
+  uint64_t requested_bytes;
+  uint64_t start_active_bytes;
+  uint64_t peak_active_bytes;
+  uint64_t active_bytes;
+  uint64_t start_reserved_bytes;
+  uint64_t peak_reserved_bytes;
+  uint64_t reserved_bytes;
+  uint64_t num_allocs; /* These three count from the start. */
+  uint64_t num_frees;
+  uint64_t num_oom;
+} MW_Measurement_Read_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Measurement_Read_Args, num_oom);
 
 /* The layout of PJRT_Device_MemoryStats_Args; all are out. As in PJRT, a caller's struct may end
  * anywhere after bytes_in_use. */
@@ -1050,8 +1092,11 @@ typedef struct MW_Api {
   MW_API_FUNCTION(MW_Buffer_Sync);
   MW_API_FUNCTION(MW_Buffer_Upload);
   MW_API_FUNCTION(MW_Buffer_Download);
+  MW_API_FUNCTION(MW_Buffer_Clear);
+  MW_API_FUNCTION(MW_Measurement_Start);
+  MW_API_FUNCTION(MW_Measurement_Read);
 } MW_Api;
-MW_DEFINE_STRUCT_SIZE(MW_Api, MW_Buffer_Download);
+MW_DEFINE_STRUCT_SIZE(MW_Api, MW_Measurement_Read);
 
 /* The table is never NULL and lives as long as the process: the library is never unloaded. */
 const MW_Api* MW_GetApi(void);

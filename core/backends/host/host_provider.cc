@@ -21,7 +21,8 @@ HostProvider::HostProvider(bool huge_pages, os::SystemMemoryReader system)
     : TerminalProvider({.pages = ProviderTraits::Pages::kMoved,
                         .granularity = kHugePage,
                         .largest_page = kHugePage,
-                        .host_accessible = true}),
+                        .host_accessible = true,
+                        .zeroes_lazily = true}),
       huge_pages_(huge_pages),
       system_(std::move(system)) {
   // The last reading stands in whenever the system's files cannot be read, so there must be one.

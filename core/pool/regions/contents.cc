@@ -197,6 +197,14 @@ void Contents::Upload(Bytes offset, std::span<const std::byte> data) {
   });
 }
 
+void Contents::Clear() {
+  const BufferInfo info = Describe();
+  const bool lazily = pool_.state().traits.zeroes_lazily && !info.wrapped;
+  Transfer(0, info.size, true, [&](Bytes /*done*/, Address mapping, Bytes size) {
+    if (!lazily || !os::ZeroLazily(mapping, size)) std::memset(os::AsPointer(mapping), 0, size);
+  });
+}
+
 void Contents::Download(Bytes offset, std::span<std::byte> data) {
   Transfer(offset, data.size(), false, [&](Bytes done, Address mapping, Bytes size) {
     std::memmove(data.data() + done, os::AsPointer(mapping), size);

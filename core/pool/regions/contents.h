@@ -33,6 +33,7 @@ class Contents {
   void Sync(bool invalidate);
   void Upload(Bytes offset, std::span<const std::byte> data);
   void Download(Bytes offset, std::span<std::byte> data);
+  void Clear();
 
  private:
   class Turn;
