@@ -344,7 +344,10 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_List_Args, user_context);
  *   capacity         Simulated devices only: a size, 128 GiB by default.
  *   granularity      Simulated devices only: a power of two, 2 MiB by default.
  *   outside          Simulated devices only: a size that a pretend other process uses.
- *   mode             "auto" (pages, and blocks if addresses are short), "pages" or "blocks".
+ *   mode             "auto" (pages, and blocks if addresses are short), "pages" or "blocks"; on
+ *                    cuda:N also "async", the driver's own pool.
+ *   peer_access      cuda:N only: "true" (the default) or "false": whether the GPUs that can reach
+ *                    this one may use its pages, or its async pool.
  *   huge_pages       Host only: "true" (the default) or "false".
  *   park_timeout_ms  How long a request may wait for memory in flight, 2000 by default.
  *   idle_release_ms  Above 0, a thread makes an idle_only trim at this interval.
@@ -355,7 +358,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_List_Args, user_context);
 typedef struct MW_Device_Open_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
-  const char* name;            /* "host", "sim", "sim-blocks" or "vulkan:N"; any with a backend. */
+  /* "host", "cuda:N", "cuda-pinned", "vulkan:N", "sim" or "sim-blocks"; any with a backend. */
+  const char* name;
   const char* const* settings; /* optional. Each is "name=value". */
   size_t num_settings;
   bool is_private;   /* optional. A pool of the caller's own instead of the shared one. */
@@ -392,7 +396,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_Destroy_Args, live_bytes);
 
 typedef enum MW_PoolMode {
   MW_PoolMode_PAGES = 1, /* Virtual memory: idle pages are reused under new addresses. */
-  MW_PoolMode_BLOCKS = 2
+  MW_PoolMode_BLOCKS = 2,
+  MW_PoolMode_ASYNC = 3 /* The driver keeps the cache, and the budget limits active bytes. */
 } MW_PoolMode;
 
 /* All are out. Text lives until the caller's reference to the device is closed. */
@@ -482,8 +487,12 @@ typedef struct MW_Device_Allocate_Args {
   bool cached_only;
   const MW_Properties* properties; /* optional */
   MW_Region* region;               /* optional. Filled in as by MW_Buffer_Info. */
+  uint64_t native_stream;          /* optional. In place of `stream`: see "CUDA streams". */
+  /* optional. Captures on one stream with the same number here share their memory, so their graphs
+   * must not run at the same time. */
+  uint64_t capture_group;
 } MW_Device_Allocate_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Device_Allocate_Args, region);
+MW_DEFINE_STRUCT_SIZE(MW_Device_Allocate_Args, capture_group);
 
 /* Drops a reference to a buffer or a crop, named by its handle or else by device and address; with
  * neither, does nothing. The buffer ends with its last reference and its last crop.
@@ -501,8 +510,9 @@ typedef struct MW_Buffer_Free_Args {
   uint64_t point;      /* optional. The freeing stream is done with the buffer at this point. */
   bool after_all_work; /* optional. Wait for all work submitted so far on the whole device. */
   bool reclaim; /* optional. Once it ends, destroy its own object instead of caching that too. */
+  uint64_t native_stream; /* optional. In place of `stream`: see "CUDA streams". */
 } MW_Buffer_Free_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Buffer_Free_Args, reclaim);
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Free_Args, native_stream);
 
 /* Adds a reference, which takes one more MW_Buffer_Free. A buffer starts with one. */
 typedef struct MW_Buffer_Retain_Args {
@@ -557,8 +567,9 @@ typedef struct MW_Buffer_Sync_Args {
 MW_DEFINE_STRUCT_SIZE(MW_Buffer_Sync_Args, invalidate);
 
 /* Copies from host memory into a buffer, and returns when that is done. The caller sees to it that
- * no work uses those bytes. Memory that is not mappable is staged through a buffer of the pool, of
- * 4 MiB at most. A device without storage fails with FAILED_PRECONDITION. */
+ * no work uses those bytes. Memory that is not mappable is staged through 4 MiB at most: a buffer
+ * of the pool, or on CUDA pinned memory. A device without storage fails with FAILED_PRECONDITION.
+ */
 typedef struct MW_Buffer_Upload_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -597,8 +608,13 @@ typedef struct MW_Buffer_RecordUse_Args {
   MW_Device* device; /* With address, as in MW_Buffer_Free_Args. */
   uint64_t address;
   MW_Stream* stream;
+  uint64_t native_stream; /* In place of `stream`: see "CUDA streams". */
+  /* optional. Its later work also waits, on the device, for the work so far on the buffer's own
+   * stream. Where there is such work and no way to wait, the call fails with FAILED_PRECONDITION.
+   */
+  bool wait;
 } MW_Buffer_RecordUse_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Buffer_RecordUse_Args, stream);
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_RecordUse_Args, wait);
 
 typedef struct MW_Buffer_Info_Args {
   size_t struct_size;
@@ -620,8 +636,9 @@ MW_DEFINE_STRUCT_SIZE(MW_Buffer_Info_Args, device);
 
 /* Maps a file, or a range of it, in place. It counts as wrapped, and against no budget. Free it by
  * handle. The file must not be shortened while it is mapped. An empty range is an empty buffer.
- * Where a Vulkan driver will not take the mapping, or the offset is no multiple of 256, the bytes
- * are uploaded into an ordinary buffer instead, which is not wrapped. */
+ * Where the driver will not take the mapping, on Vulkan if the offset is no multiple of 256, and on
+ * a CUDA GPU with memory of its own, the bytes are uploaded into an ordinary buffer instead, which
+ * is not wrapped. */
 typedef struct MW_Device_MapFile_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -638,8 +655,9 @@ typedef struct MW_Device_MapFile_Args {
 } MW_Device_MapFile_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Device_MapFile_Args, address);
 
-/* Counts the caller's own memory as wrapped, like a mapped file. Free it by handle. On Vulkan it is
- * host memory, and the call fails with FAILED_PRECONDITION if the driver will not import it. */
+/* Counts the caller's own memory as wrapped, like a mapped file. Free it by handle. On Vulkan and
+ * cuda-pinned it is host memory, and the call fails with FAILED_PRECONDITION if the driver will not
+ * import it. */
 typedef struct MW_Device_Adopt_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -660,6 +678,20 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_Adopt_Args, buffer);
 
 /* --------------------------------------------------------------------------------- Streams -- */
 
+/* CUDA streams. On cuda:N and cuda-pinned a stream takes work without MW_Stream_Submit, and the
+ * pool finds out by itself how far that has come. It is a CUstream of a primary context, of any
+ * GPU, or one of these two; never 0, whose meaning depends on how the caller was compiled. */
+#define MW_CUDA_STREAM_LEGACY 1
+#define MW_CUDA_STREAM_PER_THREAD 2 /* That of whichever thread makes a call. */
+/* Wrap it with MW_Stream_Create if you know when it ends. If not, pass it as `native_stream`: it is
+ * then known by its identity, and its handle is used within that call only. Proof that such a
+ * stream, or "all work", has finished is an event on the whole context, which would invalidate a
+ * capture. The pool holds back for every capture that it can see: on a blocking stream, on a
+ * wrapped one, on one that it is given meanwhile, or announced by MW_Device_AnnounceCapture.
+ *
+ * A buffer that is allocated, freed or used on a capturing stream belongs to that graph too. Once
+ * freed, it serves only the same capture until the graph and its executables are destroyed. */
+
 /* Blocks until the stream's work has reached `point`, or for `timeout_ns` at most, and returns the
  * point that it has reached. A timeout of zero is a poll. Several threads may call it at once. */
 typedef uint64_t MW_StreamWaitCallback(void* user_context, uint64_t point, uint64_t timeout_ns);
@@ -677,8 +709,10 @@ typedef struct MW_Stream_Create_Args {
   MW_ReleaseCallback* release; /* optional. Runs once the stream is destroyed and has finished. */
   MW_Stream* stream;           /* out. The caller destroys it. */
   /* optional. Vulkan: the caller's timeline semaphore, whose values are the points, and which it
-   * keeps until `release` runs. With neither this nor `wait`, we make one: see MW_Stream_Query.
-   * The pool reads it by itself. MW_Stream_Advance is believed, and does not signal it. */
+   * keeps until `release` runs. CUDA: the caller's stream, which it keeps until MW_Stream_Destroy
+   * returns. With neither this nor `wait`, we make one (on CUDA, non-blocking): see
+   * MW_Stream_Query. The pool reads it by itself. MW_Stream_Advance is believed, and does not
+   * signal it. */
   uint64_t native;
 } MW_Stream_Create_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Stream_Create_Args, native);
@@ -721,9 +755,19 @@ typedef struct MW_Stream_Query_Args {
   /* out. On a simulated device the pool may make a stream wait for another, as on a GPU. Work
    * submitted after that has not finished, however far it is advanced, until the other's has. */
   uint64_t completed;
-  uint64_t native; /* out. Its VkSemaphore, or 0. Ours lasts as long as the stream. */
+  uint64_t native; /* out. Its VkSemaphore or CUstream, or 0. Ours lasts as long as the stream. */
 } MW_Stream_Query_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Stream_Query_Args, native);
+
+/* Says that a CUDA graph capture on this GPU is about to begin, or has ended; calls are counted.
+ * Callers who pass `native_stream` should: see "CUDA streams". Other devices ignore it. */
+typedef struct MW_Device_AnnounceCapture_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  bool ended; /* optional */
+} MW_Device_AnnounceCapture_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_AnnounceCapture_Args, ended);
 
 /* -------------------------------------------------------------------------------- Accounts -- */
 
@@ -1095,8 +1139,9 @@ typedef struct MW_Api {
   MW_API_FUNCTION(MW_Buffer_Clear);
   MW_API_FUNCTION(MW_Measurement_Start);
   MW_API_FUNCTION(MW_Measurement_Read);
+  MW_API_FUNCTION(MW_Device_AnnounceCapture);
 } MW_Api;
-MW_DEFINE_STRUCT_SIZE(MW_Api, MW_Measurement_Read);
+MW_DEFINE_STRUCT_SIZE(MW_Api, MW_Device_AnnounceCapture);
 
 /* The table is never NULL and lives as long as the process: the library is never unloaded. */
 const MW_Api* MW_GetApi(void);
