@@ -3,6 +3,7 @@ project(memweir VERSION 0.1.0 LANGUAGES C CXX)
 
 include(GNUInstallDirs)
 include(cmake/Options.cmake)
+include(cmake/CudaHeaders.cmake)
 
 add_subdirectory(core)
 add_subdirectory(capi)
