@@ -6,6 +6,13 @@ add_library(memweir_test_support STATIC
   ../support/checks.cc
   ../support/objects.cc)
 target_link_libraries(memweir_test_support PUBLIC memweir memweir_catch)
+if(TARGET memweir_cuda_headers)
+  # The library finds the stand-in by its soname, since it is loaded already.
+  target_sources(memweir_test_support PRIVATE ../support/gpu.cc)
+  target_link_libraries(memweir_test_support PUBLIC cuda_stand_in)
+else()
+  target_sources(memweir_test_support PRIVATE ../support/no_gpu.cc)
+endif()
 # The time goes into compiling these files, not into running them.
 target_compile_options(memweir_test_support PUBLIC -O0)
 target_compile_definitions(memweir_test_support

@@ -22,7 +22,7 @@ TEST_CASE("A buffer keeps its requested size, and is active in multiples of 256"
       CHECK(info.size == size);
       CHECK(info.active_bytes == (size > boundary ? boundary + 256 : boundary));
       CHECK(info.active_bytes == device.Stats().active_bytes);
-      CHECK(info.host_accessible == (name == "host"));
+      CHECK(info.host_accessible == IsHostMemory(name));
       CHECK_FALSE(info.read_only);
       CHECK_FALSE(info.wrapped);
     }
@@ -40,7 +40,7 @@ TEST_CASE("Every power of two up to 4 GiB is an alignment, and costs addresses o
     const Buffer buffer = device.Allocate(size, {.alignment = alignment});
     CHECK(buffer.Address() % alignment == 0);
     CHECK(buffer.Address() % 256 == 0);
-    if (name == "host") {
+    if (IsHostMemory(name)) {
       buffer.Fill(9);
       CHECK(buffer.IsFilledWith(9));
     }

@@ -134,7 +134,7 @@ TEST_CASE("Threads retain and crop one buffer, which ends exactly once", "[threa
 }
 
 TEST_CASE("Threads map regions of one block at once", "[threads]") {
-  ON_DEVICES_WITH_STORAGE();
+  ON_MAPPABLE_DEVICES();
   const Device device = Device::Private(name);
   std::atomic<int> wrong = 0;
   OnEachThread([&](unsigned thread) {

@@ -36,10 +36,12 @@ TEST_CASE("A new device describes itself and holds nothing") {
   ON_EVERY_DEVICE();
   const Device device = Device::Private(name);
   const auto info = device.Info();
-  CHECK(info.name == name);
-  CHECK(info.mode == (HasPages(name) ? MW_PoolMode_PAGES : MW_PoolMode_BLOCKS));
+  CHECK(info.name == WithoutMode(name));
+  CHECK((info.mode == MW_PoolMode_PAGES) == HasPages(name));
+  CHECK((info.mode == MW_PoolMode_ASYNC) == (name == kCudaAsync));
+  CHECK((info.mode == MW_PoolMode_BLOCKS) == (!HasPages(name) && name != kCudaAsync));
   CHECK(std::string(info.fallback_reason).empty());
-  CHECK(info.host_accessible == (name == "host"));
+  CHECK(info.host_accessible == IsHostMemory(name));
   CHECK(info.budget_bytes == MW_NO_LIMIT);
   CHECK((info.vulkan != nullptr) == (name == "vulkan:0"));
   CHECK((info.backend != nullptr) == (name == kOwnBackend));
@@ -106,7 +108,7 @@ TEST_CASE("Buffers, streams and accounts outlast their device") {
 
   CHECK_FALSE(MW_TRY(Device_Allocate, .device = closed, .size = 1).ok());
   CHECK(buffer.Info().size == 3 * kMiB);
-  if (name == "host") {
+  if (IsHostMemory(name)) {
     buffer.Fill(7);
     CHECK(buffer.IsFilledWith(7));
   }

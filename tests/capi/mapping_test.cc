@@ -24,7 +24,7 @@ std::string Pattern(size_t size) {
 }
 
 TEST_CASE("Mappings are counted, and an unbalanced unmap is refused") {
-  ON_DEVICES_WITH_STORAGE();
+  ON_MAPPABLE_DEVICES();
   const Device device = Device::Private(name);
   const Buffer buffer = device.Allocate(3);
   const std::string before = device.State();
@@ -42,7 +42,7 @@ TEST_CASE("Mappings are counted, and an unbalanced unmap is refused") {
 }
 
 TEST_CASE("Any regions of a block may be mapped at once, and unmapped in any order") {
-  ON_DEVICES_WITH_STORAGE();
+  ON_MAPPABLE_DEVICES();
   const Device device = Device::Private(name);
   const std::vector<Buffer> buffers = device.AllocateMany(3, 1);
   REQUIRE(device.Counts().blocks == 1);
@@ -55,7 +55,7 @@ TEST_CASE("Any regions of a block may be mapped at once, and unmapped in any ord
 }
 
 TEST_CASE("A crop maps at its offset, with a count of its own") {
-  ON_DEVICES_WITH_STORAGE();
+  ON_MAPPABLE_DEVICES();
   const Buffer root = Device::Private(name).Allocate(1000);
   const Buffer crop = root.Crop(333, 10);
   const auto whole = root.Map();
@@ -67,7 +67,7 @@ TEST_CASE("A crop maps at its offset, with a count of its own") {
 }
 
 TEST_CASE("A buffer's mappings end with it") {
-  ON_DEVICES_WITH_STORAGE();
+  ON_MAPPABLE_DEVICES();
   const Device device = Device::Private(name);
   Buffer first = device.Allocate(1000);
   first.Map()[0] = 1;
@@ -77,7 +77,7 @@ TEST_CASE("A buffer's mappings end with it") {
 }
 
 TEST_CASE("A buffer that stays mapped exchanges bytes by flushing and invalidating") {
-  ON_DEVICES_WITH_STORAGE();
+  ON_MAPPABLE_DEVICES();
   const Buffer buffer = Device::Private(name).Allocate(2);
   const auto bytes = buffer.Map();
   std::ranges::fill(bytes, 'a');
@@ -90,7 +90,7 @@ TEST_CASE("A buffer that stays mapped exchanges bytes by flushing and invalidati
 }
 
 TEST_CASE("An empty buffer maps to null, and takes an empty copy") {
-  ON_DEVICES_WITH_STORAGE();
+  ON_MAPPABLE_DEVICES();
   const Buffer buffer = Device::Private(name).Allocate(0);
   CHECK(static_cast<void*>(buffer.Map().data()) == nullptr);
   buffer.Unmap();
@@ -99,7 +99,7 @@ TEST_CASE("An empty buffer maps to null, and takes an empty copy") {
 }
 
 TEST_CASE("Every visibility and caching that is for the CPU can be mapped") {
-  ON_DEVICES_WITH_STORAGE();
+  ON_MAPPABLE_DEVICES();
   const Device device = Device::Private(name);
   for (const auto visibility :
        {MW_Visibility_HOST_ONLY, MW_Visibility_HOST_TO_DEVICE, MW_Visibility_DEVICE_TO_HOST}) {
@@ -119,7 +119,8 @@ TEST_CASE("Every visibility and caching that is for the CPU can be mapped") {
 }
 
 TEST_CASE("Device-only memory cannot be mapped, nor can a crop of it") {
-  const Device device = Device::Private("vulkan:0");
+  ON_DEVICES("vulkan:0", CUDA_MODES);
+  const Device device = Device::Private(name);
   const Buffer buffer = device.Allocate(1000, {.properties = &kDeviceOnly});
   const std::string before = device.State();
   CHECK_FALSE(buffer.Info().mappable);

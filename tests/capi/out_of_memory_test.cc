@@ -17,7 +17,7 @@ TEST_CASE("Live data that fills the device is exhaustion") {
   const Error error = device.TryAllocate(10 * kMiB + 1);
   CheckOutOfMemory(error, MW_OomCause_EXHAUSTION);
   const auto figures = error.figures();
-  CHECK(figures.device_name == name);
+  CHECK(figures.device_name == WithoutMode(name));
   CHECK(figures.requested_bytes == 10 * kMiB + 1);
   CHECK(figures.live_bytes == 60 * kMiB);
   CHECK(figures.in_flight_bytes == 0);

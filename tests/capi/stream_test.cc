@@ -35,7 +35,7 @@ TEST_CASE("A timeline counts submitted and finished work, and only rises") {
 }
 
 TEST_CASE("Device memory is reusable on the freeing stream at once") {
-  ON_SIMULATED_DEVICES();
+  ON_DEVICES_WITH_STREAM_ORDER();
   const Device device = RoomForOne(name);
   const Stream stream = device.CreateStream();
   const uint64_t address = device.CycleBusy(kAll, stream);
@@ -47,7 +47,7 @@ TEST_CASE("Device memory is reusable on the freeing stream at once") {
 }
 
 TEST_CASE("Unordered memory must retire before any stream has it again, even the freeing one") {
-  ON_DEVICES("host", "vulkan:0", kOwnBackend);
+  ON_DEVICES("host", "vulkan:0", kOwnBackend, kCudaPinned);
   const Device device = RoomForOne(name);
   const Stream stream = device.CreateStream();
   const Stream other = device.CreateStream();
@@ -89,7 +89,7 @@ TEST_CASE("Another stream takes retired memory without growth or a wait") {
 }
 
 TEST_CASE("Another stream takes memory in flight by waiting for it on the device") {
-  ON_SIMULATED_DEVICES();
+  ON_DEVICES_WITH_STREAM_ORDER();
   const Device device = RoomForOne(name);
   const Stream first = device.CreateStream();
   const Stream second = device.CreateStream();
@@ -110,7 +110,7 @@ TEST_CASE("Another stream takes memory in flight by waiting for it on the device
 }
 
 TEST_CASE("Memory taken behind a wait is still in flight if its taker frees it unused") {
-  ON_SIMULATED_DEVICES();
+  ON_DEVICES_WITH_STREAM_ORDER();
   const Device device = RoomForOne(name);
   const Stream first = device.CreateStream();
   const Stream second = device.CreateStream();
@@ -280,7 +280,7 @@ TEST_CASE("A stream that always lags does not hold back what it has finished wit
 }
 
 TEST_CASE("Under a budget, a stream reuses part of a large block that it is still busy with") {
-  ON_SIMULATED_DEVICES();
+  ON_DEVICES_WITH_STREAM_ORDER();
   const Device device = Device::Private(name, {"budget=64MiB", kNeverPark});
   const Stream stream = device.CreateStream();
   device.CycleBusy(60 * kMiB, stream);
@@ -289,7 +289,7 @@ TEST_CASE("Under a budget, a stream reuses part of a large block that it is stil
 }
 
 TEST_CASE("A stream that takes part of another's busy block finishes only after that one") {
-  ON_SIMULATED_DEVICES();
+  ON_DEVICES_WITH_STREAM_ORDER();
   const Device device = Device::Private(name, {"budget=64MiB", kNeverPark});
   const Stream busy = device.CreateStream();
   const Stream taker = device.CreateStream();

@@ -12,6 +12,17 @@ std::string Place(const std::source_location& caller) {
 
 }  // namespace
 
+std::vector<std::string> DeviceNames(std::vector<std::string> names) {
+  if (!HasCuda()) std::erase_if(names, IsCuda);
+  return names;
+}
+
+std::vector<std::string> EveryDeviceBut(const std::vector<std::string>& left_out) {
+  auto names = DeviceNames({"host", "sim", "sim-blocks", "vulkan:0", kOwnBackend, CUDA_DEVICES});
+  for (const std::string& name : left_out) std::erase(names, name);
+  return names;
+}
+
 void CheckError(const Error& error, MW_Error_Code code, const std::string& cause,
                 std::source_location caller) {
   INFO(Place(caller));
@@ -46,7 +57,11 @@ void CheckIdentities(const Device& device, std::source_location caller) {
   CHECK(stats.peak_requested_bytes >= stats.requested_bytes);
   CHECK(stats.peak_active_bytes >= stats.active_bytes);
   CHECK(stats.peak_reserved_bytes >= stats.reserved_bytes);
-  CHECK(device.Ledger().outstanding_bytes == stats.reserved_bytes - stats.wrapped_bytes);
+  if (device.Info().mode == MW_PoolMode_ASYNC) {
+    CHECK(device.Ledger().outstanding_bytes >= stats.active_bytes - stats.wrapped_bytes);
+  } else {
+    CHECK(device.Ledger().outstanding_bytes == stats.reserved_bytes - stats.wrapped_bytes);
+  }
   CHECK(device.Counts().region_bytes <= device.Counts().block_bytes);
 }
 

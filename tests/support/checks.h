@@ -4,20 +4,31 @@
 #include <functional>
 #include <source_location>
 #include <string>
+#include <vector>
 
 #include "tests/support/catch.h"    // IWYU pragma: export
+#include "tests/support/gpu.h"      // IWYU pragma: export
 #include "tests/support/objects.h"  // IWYU pragma: export
 
 // Each declares `name`, and runs the rest of the test case once for each device.
-#define ON_DEVICES(...)                                                  \
-  const std::string name = GENERATE(values<std::string>({__VA_ARGS__})); \
-  CAPTURE(name)
-#define ON_EVERY_DEVICE() ON_DEVICES("host", "sim", "sim-blocks", "vulkan:0", kOwnBackend)
-#define ON_SHAREABLE_DEVICES() ON_DEVICES("host", "sim", "sim-blocks", "vulkan:0")
+#define ON_DEVICES(...) ON_DEVICES_IN(DeviceNames({__VA_ARGS__}))
+#define ON_EVERY_DEVICE() ON_DEVICES_IN(EveryDeviceBut({}))
+// Say in a comment why the case cannot apply to those.
+#define ON_EVERY_DEVICE_BUT(...) ON_DEVICES_IN(EveryDeviceBut({__VA_ARGS__}))
+#define ON_SHAREABLE_DEVICES() ON_EVERY_DEVICE_BUT(kOwnBackend)
 #define ON_DRIVERLESS_DEVICES() ON_DEVICES("host", "sim", "sim-blocks")
-#define ON_DEVICES_WITH_STORAGE() ON_DEVICES("host", "vulkan:0", kOwnBackend)
+#define ON_DEVICES_WITH_STORAGE() ON_EVERY_DEVICE_BUT("sim", "sim-blocks")
+#define ON_MAPPABLE_DEVICES() ON_DEVICES("host", "vulkan:0", kOwnBackend, kCudaPinned)
 #define ON_SIMULATED_DEVICES() ON_DEVICES("sim", "sim-blocks")
-#define ON_DEVICES_WITH_PAGES() ON_DEVICES("host", "sim")
+#define ON_DEVICES_WITH_PAGES() ON_DEVICES("host", "sim", kCudaPages)
+#define ON_DEVICES_WITH_STREAM_ORDER() ON_DEVICES("sim", "sim-blocks", kCudaPages, kCudaBlocks)
+#define ON_DEVICES_IN(names)                            \
+  const std::string name = GENERATE(from_range(names)); \
+  CAPTURE(name);                                        \
+  DriverWatch driver_watch
+
+#define CUDA_MODES kCudaPages, kCudaBlocks, kCudaAsync
+#define CUDA_DEVICES CUDA_MODES, kCudaPinned
 
 namespace memweir::test {
 
@@ -31,9 +42,16 @@ inline constexpr MW_Properties kDedicated{.struct_size = MW_Properties_STRUCT_SI
 
 // Whether the device's pool is one of pages unless it is told otherwise.
 [[nodiscard]] inline bool HasPages(const std::string& name) {
-  return name == "host" || name == "sim";
+  return name == "host" || name == "sim" || name == kCudaPages;
 }
 [[nodiscard]] inline bool IsSimulated(const std::string& name) { return name.starts_with("sim"); }
+[[nodiscard]] inline bool IsHostMemory(const std::string& name) {
+  return name == "host" || name == kCudaPinned;
+}
+
+// Both leave out the CUDA devices in a build that has none.
+[[nodiscard]] std::vector<std::string> DeviceNames(std::vector<std::string> names);
+[[nodiscard]] std::vector<std::string> EveryDeviceBut(const std::vector<std::string>& left_out);
 
 // The call failed with this code, and its message mentions the cause.
 void CheckError(const Error& error, MW_Error_Code code, const std::string& cause,

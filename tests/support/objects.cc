@@ -4,15 +4,18 @@
 #include <cstring>
 
 #include "tests/support/backend.h"
+#include "tests/support/gpu.h"
 
 namespace memweir::test {
 namespace {
 
-Error Open(const std::string& name, const Settings& settings, bool is_private, Device& device,
+Error Open(const std::string& name, Settings settings, bool is_private, Device& device,
            const MW_Backend* backend = nullptr) {
+  const std::string device_name = WithoutMode(name);
+  if (device_name != name) settings.push_back("mode=" + name.substr(device_name.size() + 1));
   std::vector<const char*> texts(settings.size());
   std::ranges::transform(settings, texts.begin(), &std::string::c_str);
-  auto args = MW_ARGS(Device_Open, .name = name.c_str(), .settings = texts.data(),
+  auto args = MW_ARGS(Device_Open, .name = device_name.c_str(), .settings = texts.data(),
                       .num_settings = texts.size(), .is_private = is_private, .backend = backend);
   Error error(MW_GetApi()->MW_Device_Open(&args));
   device = Device(args.device);
@@ -102,10 +105,27 @@ std::string Buffer::Download() const {
   return data;
 }
 
-void Stream::Submit() const { MW_CALL(Stream_Submit, .stream = *this); }
+Stream::Stream(MW_Stream* handle, uint64_t native)
+    : Owned(handle), gpu_work_(std::make_shared<GpuWork>(native)) {}
+
+Stream::~Stream() {
+  if (gpu_work_) gpu_work_->Finish(0);
+}
+
+void Stream::Submit(uint64_t address, uint64_t size) const {
+  if (gpu_work_) {
+    gpu_work_->Launch(address, size);
+  } else {
+    MW_CALL(Stream_Submit, .stream = *this);
+  }
+}
 
 void Stream::Advance(uint64_t point) const {
-  MW_CALL(Stream_Advance, .stream = *this, .point = point);
+  if (gpu_work_) {
+    gpu_work_->Finish(point);
+  } else {
+    MW_CALL(Stream_Advance, .stream = *this, .point = point);
+  }
 }
 
 MW_Stream_Query_Args Stream::Query() const { return MW_CALL(Stream_Query, .stream = *this); }
@@ -163,13 +183,15 @@ uint64_t Device::Cycle(uint64_t size, const Request& request) const {
 uint64_t Device::CycleBusy(uint64_t size, const Stream& stream) const {
   Buffer buffer = Allocate(size, {.stream = stream});
   const uint64_t address = buffer.Address();
-  stream.Submit();
+  stream.Submit(address, size);
   buffer.Free();
   return address;
 }
 
 Stream Device::CreateStream() const {
-  return Stream(MW_CALL(Stream_Create, .device = *this).stream);
+  MW_Stream* const handle = MW_CALL(Stream_Create, .device = *this).stream;
+  if (!IsCuda(Info().name)) return Stream(handle);
+  return {handle, MW_CALL(Stream_Query, .stream = handle).native};
 }
 
 Account Device::CreateAccount(const char* name, const AccountTerms& terms) const {

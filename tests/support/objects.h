@@ -14,6 +14,18 @@ namespace memweir::test {
 
 // Under this name, Device::Private opens a pool over a Backend.
 inline constexpr const char* kOwnBackend = "own";
+// A name with a space is a device and its mode.
+inline constexpr const char* kCudaPages = "cuda:0";
+inline constexpr const char* kCudaBlocks = "cuda:0 blocks";
+inline constexpr const char* kCudaAsync = "cuda:0 async";
+inline constexpr const char* kCudaPinned = "cuda-pinned";
+
+[[nodiscard]] inline std::string WithoutMode(const std::string& name) {
+  return name.substr(0, name.find(' '));
+}
+[[nodiscard]] inline bool IsCuda(const std::string& name) { return name.starts_with("cuda"); }
+
+class GpuWork;
 
 struct EndHandle {
   void operator()(MW_Device* device) const;
@@ -73,11 +85,20 @@ class Stream : public Owned<MW_Stream> {
   Stream() = default;
   explicit Stream(MW_Stream* handle) : Owned(handle) {}
 
-  // Puts one more piece of work on the stream.
-  void Submit() const;
+  // On CUDA, where work is the driver's and the pool is told nothing of it.
+  Stream(MW_Stream* handle, uint64_t native);
+  Stream(Stream&&) = default;
+  Stream& operator=(Stream&&) = delete;
+  ~Stream();
+
+  // Puts one more piece of work on the stream. On CUDA it writes the range.
+  void Submit(uint64_t address = 0, uint64_t size = 0) const;
   // Zero finishes all that was submitted.
   void Advance(uint64_t point = 0) const;
   [[nodiscard]] MW_Stream_Query_Args Query() const;
+
+ private:
+  std::shared_ptr<GpuWork> gpu_work_;
 };
 
 class Account : public Owned<MW_Account> {

@@ -1,0 +1,273 @@
+// What happens once in a process. This one never loads the driver: each case runs in a child.
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <filesystem>
+#include <map>
+#include <sstream>
+#include <thread>
+
+#include "tests/cuda/rig.h"
+#include "tests/cuda/workload.h"
+#include "tests/support/checks.h"
+#include "tests/support/child_process.h"
+#include "tests/support/temporary_file.h"
+
+#define EXPECT(condition) \
+  if (!(condition)) throw std::runtime_error("line " + std::to_string(__LINE__) + ": " #condition)
+
+namespace memweir::test {
+namespace {
+
+using DriverSettings = std::map<std::string, int64_t>;
+
+// Runs the body in a process with such a driver, which then exits as any program does. Gives what
+// it printed, which includes an exception's message, and its status if that is not 0.
+std::string InNewProcess(const DriverSettings& settings, const std::function<void()>& body) {
+  const TemporaryFile output("");
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    if (std::freopen(output.path(), "w", stderr) == nullptr) _exit(EXIT_FAILURE);
+    std::setvbuf(stderr, nullptr, _IONBF, 0);
+    for (const auto& [name, value] : settings) StandInSet(name.c_str(), value);
+    try {
+      body();
+    } catch (const std::exception& error) {
+      std::fputs(error.what(), stderr);
+    }
+    std::exit(EXIT_SUCCESS);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return output.Read() + (status == 0 ? "" : "status " + std::to_string(status));
+}
+
+// Each CUDA device's reason for being unavailable, or nothing.
+std::map<std::string, std::string> Listed() {
+  std::map<std::string, std::string> listed;
+  const auto collect = [](void* context, const MW_DeviceEntry* entry) {
+    if (!IsCuda(entry->name) || entry->available != (*entry->reason == '\0')) return;
+    (*static_cast<std::map<std::string, std::string>*>(context))[entry->name] = entry->reason;
+  };
+  MW_CALL(Device_List, .visitor = collect, .user_context = &listed);
+  return listed;
+}
+
+bool HasContext(CUdevice gpu) {
+  unsigned flags = 0;
+  int active = 0;
+  Must(cuDevicePrimaryCtxGetState(gpu, &flags, &active));
+  return active != 0;
+}
+
+TEST_CASE("A driver that cannot serve is listed and refused with the cause", "[plain]") {
+  const std::map<std::string, DriverSettings> drivers = {{"stub", {{"stub", 1}}},
+                                                         {"11.8", {{"version", 11080}}},
+                                                         {"no ", {{"devices", 0}}},
+                                                         {"SYSTEM_DRIVER_MISMATCH", {}}};
+  for (const auto& driver : drivers) {
+    for (const char* name : {kCudaPages, kCudaPinned}) {
+      const std::string message = InNewProcess(driver.second, [&] {
+        if (driver.second.empty()) StandInFail("cuInit", 0, 100, CUDA_ERROR_SYSTEM_DRIVER_MISMATCH);
+        EXPECT(Listed().at(name).find(driver.first) != std::string::npos);
+        EXPECT(Device::TryPrivate(name).code() == MW_Error_Code_UNAVAILABLE);
+        EXPECT(Device::Private("host").TryAllocate(1).ok());
+        Device::Private(name);
+      });
+      CHECK_THAT(message, Mentions(driver.first) && !Mentions("status") && !Mentions("line "));
+    }
+  }
+}
+
+TEST_CASE("A call that fails while the driver is loaded gives an error or is made up for",
+          "[plain]") {
+  for (const char* function :
+       {"cuDriverGetVersion", "cuGetProcAddress", "cuDeviceGetCount", "cuDeviceGet",
+        "cuDeviceGetName", "cuDeviceGetAttribute", "cuDeviceTotalMem", "cuDeviceCanAccessPeer",
+        "cuDevicePrimaryCtxRetain", "cuMemGetAllocationGranularity"}) {
+    CAPTURE(function);
+    const std::string message = InNewProcess({}, [&] {
+      StandInFail(function, 0, 1000, CUDA_ERROR_UNKNOWN);
+      Listed();
+      const Buffer buffer = Device::Private(kCudaPages).Allocate(1);
+      buffer.Upload("x");
+      EXPECT(buffer.Download() == "x");
+    });
+    CHECK_THAT(message, !Mentions("status") && !Mentions("line "));
+    if (!message.empty()) CHECK_THAT(message, Mentions("cu"));
+  }
+}
+
+TEST_CASE("No context is made until memory is needed, and none on another GPU", "[plain]") {
+  ON_DEVICES("cuda:1", "cuda:1 blocks", "cuda:1 async");
+  CHECK(InNewProcess({{"devices", 3}}, [&] {
+          EXPECT(Listed().size() == 4);
+          const Device device = Device::Shared(name);
+          const auto stats = device.Stats();
+          EXPECT(stats.device_memory_source == MW_MemorySource_HEAP_ESTIMATE);
+          EXPECT(stats.device_total_bytes == 80 * kGiB);
+          EXPECT(device.Trim() == 0 && !device.State().empty());
+          device.Cycle(0);
+          EXPECT(StandInCalls("cuDevicePrimaryCtxRetain") == 0);
+          device.Allocate(1).Upload("x");
+          EXPECT(device.Stats().device_memory_source == MW_MemorySource_DRIVER);
+          EXPECT(HasContext(1) && !HasContext(0) && !HasContext(2));
+          EXPECT(CurrentContext() == nullptr);
+        }) == "");
+}
+
+TEST_CASE("Random work is safe on each generation of driver, and on each kind of GPU", "[plain]") {
+  ON_DEVICES(CUDA_DEVICES);
+  // Before 12.5 the only proof that a raw stream has finished is to wait for its context.
+  const std::vector<DriverSettings> drivers = {{{"version", 12000}, {"finish_on_wait", 1}},
+                                               {{"version", 12050}},
+                                               {{"version", 13020}, {"peers", 0}, {"rdma", 0}},
+                                               {{"granularity", 64 * kKiB}, {"devices", 1}},
+                                               {{"integrated", 1}}};
+  for (const DriverSettings& driver : drivers) {
+    CAPTURE(driver.begin()->first, driver.rbegin()->second);
+    CHECK(InNewProcess(driver, [&] {
+            const Device device = Device::Private(name, {"budget=256MiB", "park_timeout_ms=1"});
+            EXPECT(RunWorkload(device, 9, 400, /*captures=*/true) > 50);
+            EXPECT(Eventually([&] {
+              device.Trim();
+              return device.Stats().reserved_bytes == 0;
+            }));
+          }) == "");
+  }
+}
+
+TEST_CASE("A GPU without virtual memory or pools has blocks, and says why", "[plain]") {
+  CHECK(InNewProcess({{"virtual_memory", 0}, {"memory_pools", 0}}, [] {
+          const Device device = Device::Private(kCudaPages);
+          device.Cycle(kMiB);
+          EXPECT(device.Info().mode == MW_PoolMode_BLOCKS);
+          EXPECT(std::string(device.Info().fallback_reason).find("virtual") != std::string::npos);
+          EXPECT(Device::TryPrivate("cuda:0 pages").message().find("virtual") != std::string::npos);
+          EXPECT(Device::TryPrivate(kCudaAsync).message().find("pool") != std::string::npos);
+        }) == "");
+}
+
+TEST_CASE("A file is used in place where the driver can, and else copied", "[plain]") {
+  ON_DEVICES(kCudaPages, kCudaPinned);
+  const std::string lacking = GENERATE(as<std::string>{}, "peers", "host_register",
+                                       "read_only_register", "host_pointer_for_registered");
+  CAPTURE(lacking);
+  const TemporaryFile file(std::string(256, '-') + "weights");
+  CHECK(InNewProcess({{"integrated", 1}, {lacking, 0}}, [&] {
+          const Device device = Device::Private(name);
+          Buffer buffer(
+              MW_CALL(Device_MapFile, .device = device, .path = file.path(), .offset = 256).buffer);
+          EXPECT(buffer.Download() == "weights");
+          EXPECT(buffer.Info().wrapped == (lacking == "peers"));
+          const Current current;
+          const Buffer copy = device.Allocate(7);
+          Must(cuMemcpyDtoD(copy.Address(), buffer.Address(), 7));
+          EXPECT(copy.Download() == "weights");
+          buffer.Free();
+          EXPECT(DriverHas("registered_bytes") == 0);
+        }) == "");
+}
+
+TEST_CASE("Uploading a file keeps little of it resident", "[plain]") {
+  const TemporaryFile file("");
+  std::filesystem::resize_file(file.path(), 128 * kMiB);
+  CHECK(InNewProcess({}, [&] {
+          const Device device = Device::Private(kCudaPages);
+          const auto peak_resident = [] {
+            rusage usage{};
+            getrusage(RUSAGE_SELF, &usage);
+            return static_cast<uint64_t>(usage.ru_maxrss) * kKiB;
+          };
+          const uint64_t before = peak_resident();
+          const Buffer buffer(
+              MW_CALL(Device_MapFile, .device = device, .path = file.path()).buffer);
+          EXPECT(buffer.Info().size == 128 * kMiB);
+          EXPECT(peak_resident() < before + 32 * kMiB);
+          EXPECT(DriverHas("pinned_bytes") <= 4 * kMiB);
+        }) == "");
+}
+
+// Like a framework's cache, it is made before the driver is loaded, and so is destroyed after it.
+struct LateUser {
+  LateUser() = default;
+  LateUser(const LateUser&) = delete;
+  ~LateUser() {
+    buffers.clear();
+    MW_TRY(Device_Allocate, .device = device, .size = kGiB, .native_stream = 1);
+    MW_TRY(Device_Trim, .device = device);
+    MW_TRY(Device_Stats, .device = device);
+  }
+
+  Device device;
+  std::unique_ptr<Stream> stream;
+  std::vector<Buffer> buffers;
+};
+
+TEST_CASE("A process exits cleanly with live buffers, pending frees and a late user", "[plain]") {
+  ON_DEVICES(CUDA_DEVICES);
+  for (int i = 0; i < 25; ++i) {
+    CAPTURE(i);
+    CHECK(InNewProcess({}, [&] {
+            static LateUser late;
+            late.device = Device::Private(name, {i % 2 == 0 ? "idle_release_ms=1" : kNeverPark});
+            late.stream = std::make_unique<Stream>(late.device.CreateStream());
+            late.buffers.push_back(late.device.Allocate(kMiB, {.stream = *late.stream}));
+            late.buffers.back().Upload("live");
+            late.device.CycleBusy(30 * kMiB, *late.stream);
+            late.device.Cycle(30 * kMiB);
+            Lane raw(late.device, Way::kNative);
+            raw.CycleBusy(8 * kMiB);
+            usleep(static_cast<useconds_t>(100 * i));
+            std::exit(EXIT_SUCCESS);
+          }) == "");
+  }
+}
+
+TEST_CASE("A forked child gets errors, may free, and never reaches the driver", "[plain]") {
+  ON_DEVICES(CUDA_DEVICES);
+  CHECK(InNewProcess({}, [&] {
+          Device device = Device::Private(name, {"idle_release_ms=1000"});
+          const Stream stream = device.CreateStream();
+          Buffer buffer = device.Allocate(kMiB, {.stream = stream});
+          buffer.Upload("parent");
+          device.Cycle(kMiB);
+          device.CycleBusy(8 * kMiB, stream);
+          EXPECT(HoldsInChild([&] {
+            const auto blames_fork = [](const Error& error) {
+              return error.message().find("fork") != std::string::npos;
+            };
+            const bool refused = blames_fork(device.TryAllocate(kMiB)) &&
+                                 blames_fork(device.TryAllocate(kGiB, {.stream = stream})) &&
+                                 blames_fork(MW_TRY(Stream_Create, .device = device)) &&
+                                 blames_fork(Device::TryPrivate("cuda:1"));
+            Listed();
+            buffer.Free();
+            MW_TRY(Device_Trim, .device = device);
+            MW_TRY(Device_Stats, .device = device);
+            MW_TRY(Stream_Destroy, .stream = stream, .work_finished = true);
+            device.Close();
+            if (!refused || !Device::Private("host").TryAllocate(1).ok()) return false;
+            std::exit(EXIT_SUCCESS);
+          }));
+          EXPECT(buffer.Crop(0, 6).Download() == "parent");
+        }) == "");
+}
+
+TEST_CASE("The stand-in ends a process that calls it in a forked child or during exit", "[plain]") {
+  CHECK_THAT(InNewProcess({},
+                          [] {
+                            Must(cuInit(0));
+                            EXPECT(!HoldsInChild([] { return cuInit(0) == CUDA_SUCCESS; }));
+                            StandInBeginExit();
+                            cuInit(0);
+                          }),
+             Mentions("forked child") && Mentions("exit began") && Mentions("status"));
+}
+
+}  // namespace
+}  // namespace memweir::test
