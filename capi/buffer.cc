@@ -14,26 +14,37 @@ void WithBuffer(const Args& args, const Use& use) {
       pool.KeyHere(Unwrap(args.stream), Access::kStream));
 }
 
-[[gnu::always_inline]] inline void Allocate(const Access& pool, MW_Device_Allocate_Args& args,
-                                            const Properties* properties) {
-  const Grant grant =
-      pool->Allocate({.size = args.size,
-                      .alignment = args.alignment,
-                      .stream = pool.KeyHere(Unwrap(args.stream), Access::kStream),
-                      .account = pool.KeyHere(Unwrap(args.account), Access::kAccount),
-                      .tag = OptionalText(args.tag),
-                      .reclaim = args.reclaim,
-                      .reclaim_context = args.reclaim_context,
-                      .cached_only = args.cached_only,
-                      .properties = properties});
-  args.buffer = grant.key != 0 ? Wrap<MW_Buffer>(pool.HandleFor(grant.key)) : nullptr;
-  args.address = grant.address;
+[[gnu::always_inline]] inline Request ToRequest(const Access& pool,
+                                                const MW_Device_Allocate_Args& args,
+                                                const Properties* properties) {
+  return {.size = args.size,
+          .alignment = args.alignment,
+          .stream = pool.KeyHere(Unwrap(args.stream), Access::kStream),
+          .account = pool.KeyHere(Unwrap(args.account), Access::kAccount),
+          .tag = OptionalText(args.tag),
+          .reclaim = args.reclaim,
+          .reclaim_context = args.reclaim_context,
+          .cached_only = args.cached_only,
+          .properties = properties};
 }
 
-[[gnu::noinline, gnu::flatten]] void AllocateWithProperties(const Access& pool,
-                                                            MW_Device_Allocate_Args& args) {
+[[gnu::noinline, gnu::flatten]] Grant AllocateWithProperties(const Access& pool,
+                                                             const MW_Device_Allocate_Args& args) {
   const Properties properties = ToProperties(args.properties);
-  Allocate(pool, args, &properties);
+  return pool->Allocate(ToRequest(pool, args, &properties));
+}
+
+[[gnu::noinline]] Grant AllocateOnDriverStream(const Access& pool,
+                                               const MW_Device_Allocate_Args& args) {
+  const Properties properties =
+      args.properties != nullptr ? ToProperties(args.properties) : Properties();
+  Request request = ToRequest(pool, args, args.properties != nullptr ? &properties : nullptr);
+  request.stream_handle = args.native_stream;
+  return pool->AllocateOnDriverStream(request, args.capture_group);
+}
+
+BufferKey KeyOfRange(Pool& pool, RangeId id) {
+  return Buffers::KeyOf(pool.state().placement[id], id);
 }
 
 // Only what a new buffer can have, which is much less than Contents::Describe looks for.
@@ -51,11 +62,16 @@ void Device_Allocate(MW_Device_Allocate_Args& args) {
   CheckRegion(args.region);
   Access pool(Unwrap(args.device), Access::kDevice);
   pool.RunNoCallbacks(args.cached_only);
-  if (args.properties == nullptr) [[likely]] {
-    Allocate(pool, args, nullptr);
+  Grant grant;
+  if (args.native_stream != 0 || pool->has_driver_streams()) {
+    grant = AllocateOnDriverStream(pool, args);
+  } else if (args.properties == nullptr) [[likely]] {
+    grant = pool->Allocate(ToRequest(pool, args, nullptr));
   } else {
-    AllocateWithProperties(pool, args);
+    grant = AllocateWithProperties(pool, args);
   }
+  args.buffer = grant.key != 0 ? Wrap<MW_Buffer>(pool.HandleFor(grant.key)) : nullptr;
+  args.address = grant.address;
   if (args.region != nullptr && args.buffer != nullptr) {
     FillNewRegion(*pool, KeyOf(Unwrap(args.buffer)), *args.region);
   }
@@ -64,18 +80,23 @@ void Device_Allocate(MW_Device_Allocate_Args& args) {
 void Buffer_Free(MW_Buffer_Free_Args& args) {
   if (args.buffer == nullptr && args.address == 0) return;
   WithBuffer(args, [&](Pool& pool, RangeId buffer, Key stream) {
-    pool.Free(buffer, {.stream = stream,
-                       .point = args.point,
-                       .after_all_work = args.after_all_work,
-                       .reclaim = args.reclaim});
+    const FreeOrder order{.stream = stream,
+                          .point = args.point,
+                          .after_all_work = args.after_all_work,
+                          .reclaim = args.reclaim};
+    if (args.native_stream != 0 || pool.has_driver_streams()) {
+      pool.FreeOnDriverStream(KeyOfRange(pool, buffer), order, args.native_stream);
+    } else {
+      pool.Free(buffer, order);
+    }
   });
 }
 
 void Buffer_RecordUse(MW_Buffer_RecordUse_Args& args) {
-  Required(args.stream, "stream");
+  if (args.native_stream == 0) Required(args.stream, "stream");
   if (args.buffer == nullptr && args.address == 0) return;
-  WithBuffer(args, [](Pool& pool, RangeId buffer, Key stream) {
-    pool.references().RecordUse(buffer, stream);
+  WithBuffer(args, [&](Pool& pool, RangeId buffer, Key stream) {
+    pool.RecordUse(KeyOfRange(pool, buffer), stream, args.native_stream, args.wait);
   });
 }
 

@@ -100,7 +100,7 @@ void Device_Open(MW_Device_Open_Args& args) {
       OpenDevice({.name = name,
                   .settings = {args.settings, args.num_settings},
                   .is_private = args.is_private,
-                  .ordinal = VulkanOrdinal(name).value_or(0),
+                  .ordinal = OrdinalOf(name).value_or(0),
                   .make_provider = make_provider,
                   .bookkeeping = lent->bookkeeping ? lent.get() : std::pmr::new_delete_resource(),
                   .attachment = lent}));
@@ -122,7 +122,7 @@ void Device_Info(MW_Device_Info_Args& args) {
   const PoolConfig& config = pool->config();
   const Lent& lent = *static_cast<const Lent*>(pool.attachment());
   args.name = pool->name().c_str();
-  args.mode = pool->mode() == PoolMode::kPages ? MW_PoolMode_PAGES : MW_PoolMode_BLOCKS;
+  args.mode = static_cast<MW_PoolMode>(pool->mode());
   args.fallback_reason = pool->fallback_reason().c_str();
   args.host_accessible = pool->state().traits.host_accessible;
   args.granularity_bytes = pool->state().traits.granularity;

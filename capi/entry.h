@@ -104,9 +104,9 @@ MW_Holder ToHolder(const HolderTotal& total);
   X(Device_Info, bookkeeping)                \
   X(Device_SetBudget, budget_bytes)          \
   X(Device_Trim, released_bytes)             \
-  X(Device_Allocate, region)                 \
-  X(Buffer_Free, reclaim)                    \
-  X(Buffer_RecordUse, stream)                \
+  X(Device_Allocate, capture_group)          \
+  X(Buffer_Free, native_stream)              \
+  X(Buffer_RecordUse, wait)                  \
   X(Buffer_Info, device)                     \
   X(Device_MapFile, address)                 \
   X(Device_Adopt, buffer)                    \
@@ -142,7 +142,8 @@ MW_Holder ToHolder(const HolderTotal& total);
   X(Buffer_Download, size)                   \
   X(Buffer_Clear, buffer)                    \
   X(Measurement_Start, measurement)          \
-  X(Measurement_Read, num_oom)
+  X(Measurement_Read, num_oom)               \
+  X(Device_AnnounceCapture, ended)
 
 // The bodies. They throw, and may rely on the struct's first published fields.
 #define MW_DECLARE(name, last) void name(MW_##name##_Args& args);

@@ -42,6 +42,7 @@ void Device_ResetPeakStats(MW_Device_ResetPeakStats_Args& args) {
 void Measurement_Start(MW_Measurement_Start_Args& args) {
   const Access pool(Unwrap(args.device), Access::kDevice);
   pool->PollStreams();
+  if (pool->mode() == PoolMode::kAsync) pool->SampleDevice();
   args.measurement = Wrap<MW_Measurement>(pool.HandleFor(pool->measurements().Start()));
 }
 
@@ -49,6 +50,7 @@ void Measurement_Read(MW_Measurement_Read_Args& args) {
   const Handle handle = Unwrap(args.measurement);
   const Access pool(handle, Access::kMeasurement);
   pool->PollStreams();
+  if (pool->mode() == PoolMode::kAsync) pool->SampleDevice();
   const Measurement read = pool->measurements().Read(KeyOf(handle), args.end);
   const Counters& now = pool->state().counters;
   args.start_requested_bytes = read.start.requested.current;
@@ -93,8 +95,9 @@ void Device_MemoryStats(MW_Device_MemoryStats_Args& args) {
 }
 
 void Device_Accounting(MW_Device_Accounting_Args& args) {
-  const LedgerSnapshot ledger =
-      Access(Unwrap(args.device), Access::kDevice)->log().ledger().Snapshot();
+  const Access pool(Unwrap(args.device), Access::kDevice);
+  if (pool->mode() == PoolMode::kAsync) pool->PollStreams();
+  const LedgerSnapshot ledger = pool->log().ledger().Snapshot();
   args.outstanding_bytes = ledger.outstanding;
   args.released_bytes_low = static_cast<uint64_t>(ledger.released);
   args.released_bytes_high = static_cast<uint64_t>(ledger.released >> 64U);

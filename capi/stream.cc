@@ -20,16 +20,25 @@ class CallersSource final : public StreamSource {
     return wait_(user_.get(), point, static_cast<uint64_t>(timeout.count()));
   }
 
-  void AskDriver(PoolState& state, uint64_t object) {
+  // Returns the driver's stream, if it is one that takes work without telling.
+  DriverStream* AskDriver(PoolState& state, uint64_t object) {
+    if (wait_ == nullptr && state.stream_driver != nullptr) {
+      const Unlocked unlocked(state);
+      std::unique_ptr<DriverStream> wrapped = state.stream_driver->Wrap(object);
+      DriverStream* driver = wrapped.get();
+      drivers_ = std::move(wrapped);
+      return driver;
+    }
     if (wait_ == nullptr && state.regions != nullptr) {
       const Unlocked unlocked(state);
       drivers_ = state.regions->MakeSource(object);
     }
     if (object != 0 && !drivers_) {
-      throw Error(
-          Code::kInvalidArgument,
-          "a native stream needs a Vulkan device with timeline semaphores, and no wait callback");
+      throw Error(Code::kInvalidArgument,
+                  "a native stream needs a CUDA device or a Vulkan one with timeline semaphores, "
+                  "and no wait callback");
     }
+    return nullptr;
   }
 
   UserContext& user() { return user_; }
@@ -48,8 +57,8 @@ void Stream_Create(MW_Stream_Create_Args& args) {
   std::unique_ptr<StreamSource> source = std::move(callers);
 
   const Access pool(Unwrap(args.device), Access::kDevice);
-  made.AskDriver(pool->state(), args.native);
-  args.stream = Wrap<MW_Stream>(pool.HandleFor(pool->CreateStream(source)));
+  DriverStream* driver = made.AskDriver(pool->state(), args.native);
+  args.stream = Wrap<MW_Stream>(pool.HandleFor(pool->CreateStream(source, driver)));
   made.user().Take();
 }
 
@@ -74,6 +83,13 @@ void Stream_Query(MW_Stream_Query_Args& args) {
   args.submitted = progress.submitted;
   args.completed = progress.completed;
   args.native = progress.native;
+}
+
+void Device_AnnounceCapture(MW_Device_AnnounceCapture_Args& args) {
+  const Access pool(Unwrap(args.device), Access::kDevice);
+  if (!pool->has_driver_streams()) return;
+  const Unlocked unlocked(pool->state());
+  pool->state().stream_driver->AnnounceCapture(args.ended);
 }
 
 }  // namespace memweir::capi

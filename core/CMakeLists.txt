@@ -22,8 +22,10 @@ add_library(memweir_core STATIC
   os/virtual_memory.cc
   placement/placement.cc
   pool/address_index.cc
+  pool/async_backing.cc
   pool/block_backing.cc
   pool/buffers.cc
+  pool/driver_streams.cc
   pool/miss.cc
   pool/pages/aliasing_stitcher.cc
   pool/pages/moving_stitcher.cc
@@ -31,6 +33,7 @@ add_library(memweir_core STATIC
   pool/pages/stitch_plan.cc
   pool/pages/stitcher.cc
   pool/pool.cc
+  pool/pool_streams.cc
   pool/recycler.cc
   pool/regions/adopt.cc
   pool/regions/contents.cc
@@ -56,4 +59,20 @@ if(MEMWEIR_VULKAN_INCLUDE_DIR)
 else()
   message(STATUS "The Vulkan headers were not found, so the Vulkan devices are left out")
   target_sources(memweir_core PRIVATE backends/vulkan/absent.cc)
+endif()
+
+if(TARGET memweir_cuda_headers)
+  target_link_libraries(memweir_core PRIVATE memweir_cuda_headers)
+  target_sources(memweir_core PRIVATE
+    backends/cuda/async_provider.cc
+    backends/cuda/captures.cc
+    backends/cuda/context.cc
+    backends/cuda/copier.cc
+    backends/cuda/driver.cc
+    backends/cuda/event_line.cc
+    backends/cuda/gpu_provider.cc
+    backends/cuda/pinned_provider.cc
+    backends/cuda/streams.cc)
+else()
+  target_sources(memweir_core PRIVATE backends/cuda/absent.cc)
 endif()

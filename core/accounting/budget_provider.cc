@@ -17,7 +17,7 @@ void BudgetProvider::SetLimit(Bytes limit) noexcept {
 }
 
 Bytes BudgetProvider::Room(WideBytes released) const noexcept {
-  if (limit_ == kNoLimit) return kNoLimit;
+  if (limit_ == kNoLimit || !enforced_) return kNoLimit;
   return SaturatingSub(limit_, static_cast<Bytes>(admitted_ - released));
 }
 

@@ -8,7 +8,8 @@ namespace memweir {
 // from a failed acquisition or from the ledger's proven releases, never from a release that failed.
 class BudgetProvider final : public ProviderDecorator {
  public:
-  BudgetProvider(Provider& inner, Bytes limit) : ProviderDecorator(inner), limit_(limit) {}
+  BudgetProvider(Provider& inner, Bytes limit)
+      : ProviderDecorator(inner), enforced_(inner.driver_pool() == nullptr), limit_(limit) {}
 
   [[nodiscard]] Bytes limit() const noexcept;
   void SetLimit(Bytes limit) noexcept;
@@ -19,6 +20,7 @@ class BudgetProvider final : public ProviderDecorator {
  private:
   [[nodiscard]] Bytes Room(WideBytes released) const noexcept;
 
+  bool enforced_;  // Over a driver's own cache the limit is on active bytes, which the pool admits.
   Bytes limit_;
   WideBytes admitted_ = 0;  // Since the start, less refunds.
 };

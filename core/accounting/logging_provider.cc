@@ -73,9 +73,8 @@ Status LoggingProvider::Move(Address from, Address to, Bytes size) noexcept {
              {.memory_calls = pages, .maps = pages});
 }
 
-Status LoggingProvider::OrderAfter(Key waiter, Key awaited, uint64_t point) noexcept {
-  return Log(ProviderDecorator::OrderAfter(waiter, awaited, point), {"wait_stream"},
-             {.stream_waits = 1});
+Status LoggingProvider::OrderAfter(const StreamWait& wait) noexcept {
+  return Log(ProviderDecorator::OrderAfter(wait), {"wait_stream"}, {.stream_waits = 1});
 }
 
 }  // namespace memweir

@@ -8,6 +8,7 @@ namespace {
 
 OomCause CauseOf(const OutOfMemory& state) {
   const Bytes obtainable = state.cached + state.headroom;
+  if (state.only_until_retired) return OomCause::kInFlight;
   if (!state.account.empty() || state.over_budget) return OomCause::kBudget;
   if (obtainable >= state.rounded) return OomCause::kFragmentation;
   if (obtainable + state.in_flight >= state.rounded) return OomCause::kInFlight;
@@ -59,7 +60,9 @@ Verdict VerdictOf(const OutOfMemory& state) {
     case OomCause::kInFlight:
       return {FormatBytes(state.in_flight) + " has been freed, but the work that uses it did not " +
                   "finish in time",
-              "Let the streams catch up before allocating, or raise park_timeout_ms."};
+              state.held_by_graphs
+                  ? "Destroy CUDA graphs that are no longer needed, or let the streams catch up."
+                  : "Let the streams catch up before allocating, or raise park_timeout_ms."};
     case OomCause::kBudget:
       return BudgetVerdict(state);
     case OomCause::kOtherProcess:

@@ -31,7 +31,9 @@ struct OutOfMemory {
   Bytes granularity = 0;
   Bytes budget = kNoLimit;
   bool budget_is_the_limit = false;
-  bool over_budget = false;  // It was lowered, and the cache above it may not be used.
+  bool over_budget = false;         // It was lowered, and the cache above it may not be used.
+  bool only_until_retired = false;  // A budget on active bytes, which pending frees would meet.
+  bool held_by_graphs = false;      // Some of what is in flight.
   Bytes device_total = 0;
   Bytes device_free = 0;
   Bytes outside = 0;

@@ -69,6 +69,8 @@ class SlotTable {
   }
 
   [[nodiscard]] bool empty() const { return slots_.size() == vacant_.size(); }
+  // The next Add makes it grow.
+  [[nodiscard]] bool full() const { return vacant_.empty(); }
 
  private:
   std::vector<std::shared_ptr<T>> slots_;

@@ -20,8 +20,8 @@ struct CatalogEntry {
 // The devices that this library knows. It loads their drivers.
 std::vector<CatalogEntry> ListDevices();
 
-// The N of "vulkan:N".
-std::optional<uint32_t> VulkanOrdinal(std::string_view name);
+// The N of "cuda:N" or "vulkan:N".
+std::optional<uint32_t> OrdinalOf(std::string_view name);
 
 // Throws for an unknown name, and lists the known ones.
 void CheckDeviceName(std::string_view name);

@@ -107,6 +107,23 @@ std::optional<Handle> JoinShared(std::string_view name, const Settings& asked) {
   return std::nullopt;
 }
 
+// A closed pool whose last work was unfinished waits for some call to notice that it has ended.
+void EndLingeringPools() {
+  size_t used = 0;
+  {
+    const std::scoped_lock slots(slots_mutex);
+    used = slots_ever_used;
+  }
+  for (DeviceSlot& slot : UsableSlots().first(used)) {
+    slot.mutex.lock();
+    if (slot.pool != nullptr && slot.references == 0 && slot.pool->has_driver_streams()) {
+      Access::UnlockAndFinish(slot);
+    } else {
+      slot.mutex.unlock();
+    }
+  }
+}
+
 DeviceSlot& VacantSlot() {
   for (DeviceSlot& slot : UsableSlots().first(slots_ever_used)) {
     const std::scoped_lock lock(slot.mutex);
@@ -126,6 +143,7 @@ Handle OpenDevice(const Opening& opening) {
   static std::once_flag fork_handlers;
   std::call_once(fork_handlers, [] { os::OnFork(LockAll, UnlockAll, UnlockAllInChild); });
 
+  EndLingeringPools();
   const Settings asked = Settings::Parse(opening.name, opening.settings);
   auto opened = std::make_unique<Opened>(Opened{asked, opening.attachment});
   Settings& settings = opened->settings;
@@ -183,6 +201,7 @@ void CloseDevice(Handle device) {
   OutwaitIdleRelease(slot);
   // A destroyed stream that has finished since it was last asked would keep the device alive.
   pool->PollStreams();
+  pool->WindDown(true);
 }
 
 HolderTotal DestroyDevice(Handle device) {
@@ -203,6 +222,7 @@ void Access::UnlockAndFinish(DeviceSlot& slot) noexcept {
   std::unique_ptr<const Opened> opened;
   std::unique_ptr<Pool> pool;
   Farewells farewells;
+  if (slot.references == 0) slot.pool->WindDown(false);
   farewells.Swap(slot.pool->state().farewells);
   if (slot.references == 0 && slot.pool->unused()) {
     slot.next_generation = slot.pool->buffers().next_generation();

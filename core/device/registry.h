@@ -106,10 +106,11 @@ class Access : Immovable {
     return KeyOf(other);
   }
 
+  static void UnlockAndFinish(DeviceSlot& slot) noexcept;
+
  private:
   [[noreturn]] static void ThrowStale(Handle handle, Kind kind);
   [[noreturn]] static void ThrowForeign(Kind kind);
-  static void UnlockAndFinish(DeviceSlot& slot) noexcept;
 
   DeviceSlot& slot_;
   Handle handle_;

@@ -33,7 +33,7 @@ struct Definition {
 };
 
 // In the order of Settings::Name.
-constexpr std::array<Definition, 13> kDefinitions = {{
+constexpr std::array<Definition, 14> kDefinitions = {{
     {"budget", Type::kLimit, kNoLimit, ""},
     {"capacity", Type::kSize, SimConfig().capacity, "sim"},
     {"granularity", Type::kGranule, SimConfig().granularity, "sim"},
@@ -47,9 +47,10 @@ constexpr std::array<Definition, 13> kDefinitions = {{
     {"max_block_size", Type::kSize, 0, ""},
     {"max_block_count", Type::kCount, 0, ""},
     {"nearest_multiple", Type::kMultiple, 0, ""},
+    {"peer_access", Type::kFlag, 1, "cuda:"},
 }};
 
-constexpr std::array<std::string_view, 3> kModes = {"auto", "pages", "blocks"};
+constexpr std::array<std::string_view, 4> kModes = {"auto", "pages", "blocks", "async"};
 constexpr Bytes kLargestCapacity = Bytes{1} << 44U;
 constexpr uint64_t kLongestMilliseconds = 86'400'000;
 
@@ -79,7 +80,7 @@ uint64_t ParseValue(Type type, std::string_view text) {
       break;
     case Type::kMode:
       value = static_cast<uint64_t>(std::ranges::find(kModes, word) - kModes.begin());
-      require(value < kModes.size(), "auto, pages or blocks");
+      require(value < kModes.size(), "auto, pages, blocks or async");
       break;
     case Type::kFlag:
       value = word == "true" || word == "1" || word == "on" || word == "yes" ? 1 : 0;

@@ -26,6 +26,7 @@ class Settings {
     kMaxBlockSize,
     kMaxBlockCount,
     kNearestMultiple,
+    kPeerAccess,
   };
 
   // From "name=value" texts. Throws for a bad one, or one that this device does not have.

@@ -12,7 +12,9 @@ struct Want {
   bool dedicated = false;
   Dedication dedication;
   const Lists* own = nullptr;  // Its stream's cache, if it has one.
-  Bytes headroom = kNoLimit;   // How much the pool may grow for it.
+  Stream* stream = nullptr;    // Pinned.
+  uint64_t stream_handle = 0;
+  Bytes headroom = kNoLimit;  // How much the pool may grow for it.
   MemoryInfo device;
   bool refused = false;  // The driver has refused what the headroom allowed.
   bool stitching_failed = false;

@@ -82,7 +82,9 @@ RangeId BlockBacking::TakeCached(const Want& want) {
 }
 
 Bytes BlockBacking::LeastBlockFor(const Want& want) const {
-  return std::max(AlignUp(want.size, state_.traits.granularity), want.dedicated ? 0 : smallest_);
+  const Bytes padding = SaturatingSub(want.alignment, state_.traits.block_alignment);
+  return std::max(AlignUp(want.size + padding, state_.traits.granularity),
+                  want.dedicated ? 0 : smallest_);
 }
 
 BlockBacking::Shape BlockBacking::ShapeFor(const Want& want) const {
@@ -90,9 +92,9 @@ BlockBacking::Shape BlockBacking::ShapeFor(const Want& want) const {
   if (want.dedicated) return {kWholeBlock, least};
   const Arena arena = ArenaFor(want.size);
   const Bytes limit = std::min(want.device.budget, OrNoLimit(want.device.total));
-  Bytes size =
-      std::min(std::clamp(state_.counters.held() / kBlocksInPool, kSmallestBlock, kLargestBlock),
-               std::max(std::bit_floor(limit / kBlocksInPool), 2 * kSmallArenaBlock));
+  const Bytes floor = state_.traits.scarce ? kSmallArenaBlock : kSmallestBlock;
+  Bytes size = std::min(std::clamp(state_.counters.held() / kBlocksInPool, floor, kLargestBlock),
+                        std::max(std::bit_floor(limit / kBlocksInPool), 2 * kSmallArenaBlock));
   // Once half of the allowed blocks are used, the rest must go further.
   const bool few_left = 2 * (blocks_.size() + unlisted_ + 1) > most_blocks_;
   if (!few_left && arena == kSmall) size = kSmallArenaBlock;
@@ -181,6 +183,7 @@ Bytes BlockBacking::Trim(Bytes keep, Overshoot overshoot) {
 }
 
 Bytes BlockBacking::ReleaseEmpty(Bytes wanted, Overshoot overshoot, const MemoryKind* like) {
+  if (state_.capturing) return 0;
   Placement& placement = state_.placement;
   std::vector<RangeId> empty;
   for (const MemoryKind kind : state_.kinds) {

@@ -34,7 +34,9 @@ Miss::Miss(Pool& pool, const Request& request, const Fit& fit, Goal goal)
       want_{.size = fit.size,
             .alignment = fit.alignment,
             .dedicated = fit.dedicated,
-            .dedication = fit.dedication} {
+            .dedication = fit.dedication,
+            .stream = stream_,
+            .stream_handle = request.stream_handle} {
   TurnTo(0);
   if (stream_ != nullptr) ++stream_->pins;
 }
@@ -52,6 +54,11 @@ void Miss::TurnTo(size_t candidate) {
 
 Grant Miss::Run() {
   if ((goal_ == Goal::kBuffer && TryServe()) || request_.cached_only) return grant_;
+  // Over the driver's cache every request comes here, so it must not pay for the search.
+  if (pool_.async_ != nullptr && goal_ == Goal::kBuffer && Placeable() &&
+      pool_.async_->Supply(want_).ok() && TryServe()) {
+    return grant_;
+  }
   bool recorded = false;
   bool reclaimed = request_.reclaim == nullptr;
   while (!Search()) {
@@ -61,8 +68,7 @@ Grant Miss::Run() {
     const bool physical =
         state.account.empty() && (!state.budget_is_the_limit || !state.driver_refusal.empty());
     if (physical && !std::exchange(recorded, true)) {
-      pool_.failures_.RecordFailure(request_.size, PoolSample{.reserved = state_.counters.held(),
-                                                              .used = state_.counters.pooled()});
+      pool_.failures_.RecordFailure(request_.size, Sample());
     }
     if (!std::exchange(reclaimed, true)) {
       const Unlocked unlocked(state_);
@@ -76,6 +82,15 @@ Grant Miss::Run() {
     }
   }
   return grant_;
+}
+
+std::optional<PoolSample> Miss::Sample() const {
+  if (pool_.async_ == nullptr) {
+    return PoolSample{.reserved = state_.counters.held(), .used = state_.counters.pooled()};
+  }
+  const std::optional<DriverPoolUsage>& usage = want_.device.driver_pool;
+  if (!usage) return std::nullopt;
+  return PoolSample{.reserved = usage->reserved, .used = usage->used};
 }
 
 bool Miss::TryServe() {
@@ -156,7 +171,12 @@ bool Miss::SearchKind() {
 }
 
 void Miss::Refresh() {
+  // With its handle at hand, this stream needs no event on the whole context.
+  if (request_.stream_handle != 0 && stream_->worth_asking()) {
+    pool_.recycler_.AskSource(*stream_, {}, request_.stream_handle);
+  }
   pool_.recycler_.PollSources();
+  pool_.LookForCaptures();
   const uint64_t calls_before = state_.driver_calls_done;
   want_.device = pool_.SampleDevice(want_.size, want_.kind);
   if (!want_.device.health.ok()) throw DriverError(want_.device.health);
@@ -233,7 +253,8 @@ bool Miss::WaitForInFlight() {
     return false;
   }
   if (stream_ != nullptr && state_.traits.stream_ordered && ++steps_ < kMostSteps &&
-      (UsableCache(state_, want_).MergeOwn() || pool_.recycler_.WaitOnDevice(*stream_))) {
+      (UsableCache(state_, want_).MergeOwn() ||
+       pool_.recycler_.WaitOnDevice(*stream_, request_.stream_handle))) {
     return true;
   }
   return Park();
@@ -303,7 +324,13 @@ Error Miss::Diagnose() {
       admission_.excess != 0 ||
       (want_.headroom < device.headroom() &&
        (state.cached + want_.headroom < want_.size || state.headroom >= want_.size));
-  state.over_budget = pool_.over_budget_ && admission_.excess != 0;
+  const bool active_over_budget = pool_.async_ != nullptr && admission_.excess != 0 &&
+                                  refuser == nullptr && accounts.unspent() == 0;
+  state.over_budget = (pool_.over_budget_ && admission_.excess != 0) || active_over_budget;
+  state.budget_is_the_limit |= active_over_budget;
+  state.only_until_retired = active_over_budget && counters.pending >= admission_.excess;
+  state_.streams.ForEach(
+      [&](const Stream& stream) { state.held_by_graphs |= !stream.settled() && stream.held(); });
   if (refuser == nullptr && kept_out && state.cached + state.headroom >= want_.size) {
     refuser = accounts.LargestReservation();
     state.set_aside = accounts.unspent();

@@ -39,6 +39,7 @@ class Miss : Immovable {
 
   bool AskHandlers(const Error& error);
   [[nodiscard]] Error Diagnose();
+  [[nodiscard]] std::optional<PoolSample> Sample() const;
 
   Pool& pool_;
   PoolState& state_;

@@ -40,8 +40,19 @@ Pool::Pool(os::Mutex& mutex, std::unique_ptr<Provider> provider, PoolConfig conf
       failures_(config_.track_failures, config_.ordinal) {}
 
 std::unique_ptr<Backing> Pool::ChooseBacking() {
-  if (config_.blocks.any() && config_.mode == PoolMode::kPages) {
-    throw Error(Code::kInvalidArgument, "limits on blocks contradict mode=pages");
+  const bool async = config_.mode == PoolMode::kAsync;
+  if (config_.blocks.any() && (config_.mode == PoolMode::kPages || async)) {
+    throw Error(Code::kInvalidArgument,
+                std::string("limits on blocks contradict mode=") + (async ? "async" : "pages"));
+  }
+  if (async) {
+    if (state_.provider.driver_pool() == nullptr) {
+      throw Error(Code::kUnavailable,
+                  config_.name + " cannot use mode=async: it has no pool of the driver's");
+    }
+    auto backing = std::make_unique<AsyncBacking>(state_);
+    async_ = backing.get();
+    return backing;
   }
   if (config_.blocks.max_size != 0 && config_.nearest_multiple != 0 &&
       SizeMultiple(config_, kQuantum) > config_.blocks.max_size) {
@@ -53,6 +64,7 @@ std::unique_ptr<Backing> Pool::ChooseBacking() {
   }
   if (config_.mode != PoolMode::kBlocks && !config_.blocks.any()) {
     Status status = Status::Failed("the device has no virtual memory");
+    fallback_reason_ = state_.traits.why_no_pages;
     if (state_.traits.pages != ProviderTraits::Pages::kNone) {
       auto paged = std::make_unique<PagedBacking>(state_);
       status = paged->Start(SampleDevice());
@@ -77,7 +89,7 @@ Fit Pool::Conform(Bytes size, Bytes alignment, const Properties* properties) {
   }
   const Properties wanted = properties != nullptr ? *properties : Properties();
   Fit fit{.size = size, .alignment = alignment, .dedicated = wanted.dedicated};
-  fit.dedicated &= config_.mode == PoolMode::kBlocks;
+  fit.dedicated &= config_.mode == PoolMode::kBlocks && alignment <= state_.traits.block_alignment;
   // A back end may round to something else than we do, so the two take turns until they agree.
   constexpr int kMostTurns = 64;
   for (int turn = 0; turn < kMostTurns; ++turn) {
@@ -101,6 +113,10 @@ Fit Pool::Conform(Bytes size, Bytes alignment, const Properties* properties) {
 }
 
 Grant Pool::AllocateSlowly(Request request) {
+  if (lost_in_fork_) {
+    throw Error(Code::kFailedPrecondition,
+                name() + " cannot be used after a fork; start the child by spawning instead");
+  }
   if (request.cached_only && state_.traits.conforms_all) return {};  // That would be a callback.
   const Fit fit = Conform(request.size, request.alignment, request.properties);
   if (over_budget_ && !request.cached_only) ShrinkToBudget();
@@ -138,6 +154,8 @@ Admission Pool::Admit(const Account* account, Bytes size, bool reserving) {
   if (admission.unreserved != 0 && (unspent != 0 || reserving || over_budget_)) {
     const Bytes needed = SaturatingAdd(state_.counters.pooled() + unspent, admission.unreserved);
     admission.excess = SaturatingSub(needed, ceiling_);
+  } else if (admission.unreserved != 0 && async_ != nullptr) {
+    admission.excess = SaturatingSub(SaturatingAdd(state_.counters.pooled(), size), budget());
   }
   return admission;
 }
@@ -172,47 +190,6 @@ Grant Pool::Adopt(const Adoption& adoption, std::unique_ptr<Foreign>& owner,
   return grant;
 }
 
-Key Pool::CreateStream(std::unique_ptr<StreamSource>& source) {
-  Stream& stream = state_.streams.Add(std::make_shared<Stream>(), "streams");
-  stream.source = std::move(source);
-  return stream.key;
-}
-
-void Pool::DestroyStream(Key key, bool work_finished) {
-  Stream& stream = work_finished ? state_.streams.OpenOrDraining(key) : state_.streams.Open(key);
-  stream.destroyed = true;
-  if (!work_finished && stream.worth_asking()) {
-    recycler_.AskSource(stream, {});
-  } else {
-    recycler_.Advance(stream, work_finished ? stream.submitted : 0);
-  }
-}
-
-// NOLINTNEXTLINE(readability-make-member-function-const): it changes a stream of ours.
-uint64_t Pool::Submit(Key key, uint64_t point) {
-  Stream& stream = state_.streams.Open(key);
-  point = point != 0 ? std::max(point, stream.submitted) : stream.submitted + 1;
-  CheckPoint(point);
-  return stream.submitted = point;
-}
-
-void Pool::Advance(Key key, uint64_t point) {
-  Stream& stream = state_.streams.OpenOrDraining(key);
-  CheckPoint(point);
-  recycler_.Advance(stream, point != 0 ? point : stream.submitted);
-  objects_.DestroyDoomed();
-}
-
-Pool::Progress Pool::Query(Key key) {
-  Stream& stream = state_.streams.OpenOrDraining(key);
-  ++stream.pins;
-  const AtScopeEnd unpin([&] { recycler_.Unpin(stream); });
-  if (stream.worth_asking()) recycler_.AskSource(stream, {});
-  return {.submitted = stream.submitted,
-          .completed = stream.completed(),
-          .native = stream.source ? stream.source->native() : 0};
-}
-
 Key Pool::CreateAccount(Key parent, std::string_view name, Bytes limit, Bytes reserve) {
   CheckReserveFits(reserve, limit);
   Accounts& accounts = buffers_.accounts();
@@ -244,6 +221,7 @@ void Pool::SetAccountLimit(Key key, Bytes limit) {
 void Pool::SetBudget(Bytes budget) {
   budget_.SetLimit(budget);
   recycler_.PollSources();
+  LookForCaptures();
   ShrinkToBudget();
   SampleDevice();
   state_.changed.NotifyAll();
@@ -251,15 +229,17 @@ void Pool::SetBudget(Bytes budget) {
 
 void Pool::ShrinkToBudget() noexcept {
   try {
+    if (over_budget_) LookForCaptures();
     if (state_.counters.held() > budget()) objects_.DestroyAll();
     backing_->Trim(budget(), Overshoot::kAllowed);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call tries again.
   }
-  over_budget_ = state_.counters.held() > budget();
+  over_budget_ = (async_ != nullptr ? state_.counters.pooled() : state_.counters.held()) > budget();
 }
 
 Bytes Pool::Trim(Bytes keep, bool idle_only) {
-  recycler_.PollSources();
+  recycler_.PollSources(idle_only ? Poll::kAll : Poll::kBriefWait);
+  LookForCaptures();
   objects_.DestroyAll();
   Counters& counters = state_.counters;
   if (idle_only) {
@@ -272,6 +252,11 @@ Bytes Pool::Trim(Bytes keep, bool idle_only) {
 
 HolderTotal Pool::EndEverything() {
   const os::Clock::time_point deadline = os::Clock::now() + config_.park_timeout;
+  if (has_driver_streams()) {
+    driver_streams_.Sweep();
+    if (state_.counters.num_allocs != state_.counters.num_frees) driver_streams_.AllWork();
+    state_.streams.ForEach([](Stream& stream) { stream.Want(stream.submitted); });
+  }
   for (recycler_.PollSources();; recycler_.WaitForStreams(deadline)) {
     // A lost device will never finish its work, and no longer touches memory.
     const bool lost = !SampleDevice().health.ok();
@@ -282,7 +267,7 @@ HolderTotal Pool::EndEverything() {
       throw Error(Code::kFailedPrecondition, "cannot destroy the device: another call is using it");
     }
     bool idle = true;
-    state_.streams.ForEach([&](const Stream& stream) { idle = idle && stream.idle(); });
+    state_.streams.ForEach([&](const Stream& stream) { idle = idle && stream.settled(); });
     if (idle || lost) break;
     if (os::Clock::now() >= deadline) {
       throw Error(Code::kDeadlineExceeded,
@@ -299,6 +284,7 @@ HolderTotal Pool::EndEverything() {
 }
 
 void Pool::ResetPeaks() {
+  if (async_ != nullptr) SampleDevice();
   measurements_.CloseStretch();
   state_.counters.ResetPeaks();
   buffers_.accounts().ResetPeaks();
@@ -309,6 +295,12 @@ MemoryInfo Pool::SampleDevice(Bytes about_to_acquire, MemoryKind kind) {
   {
     const Unlocked unlocked(state_);
     info = state_.provider.Sample(about_to_acquire, kind);
+  }
+  if (async_ != nullptr) {
+    if (info.driver_pool) async_->Reconcile(*info.driver_pool);
+    if (info.budget != kNoLimit) {
+      info.budget_room = SaturatingSub(info.budget, state_.counters.pooled());
+    }
   }
   if (kind == 0) ceiling_ = std::min(info.budget, state_.counters.held() + info.grantable);
   return info;

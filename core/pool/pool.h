@@ -10,13 +10,15 @@
 #include "core/accounting/failure_tracker.h"
 #include "core/accounting/logging_provider.h"
 #include "core/accounting/measurements.h"
+#include "core/pool/async_backing.h"
 #include "core/pool/block_backing.h"
+#include "core/pool/driver_streams.h"
 #include "core/pool/regions/known_fits.h"
 #include "core/pool/regions/references.h"
 
 namespace memweir {
 
-enum class PoolMode : uint8_t { kAuto, kPages, kBlocks };
+enum class PoolMode : uint8_t { kAuto, kPages, kBlocks, kAsync };
 
 inline constexpr std::chrono::milliseconds kDefaultParkTimeout{2000};
 
@@ -43,6 +45,7 @@ struct Request {
   void* reclaim_context = nullptr;
   bool cached_only = false;
   const Properties* properties = nullptr;
+  uint64_t stream_handle = 0;  // As PinnedStream gives it.
 };
 
 struct Adoption {
@@ -117,8 +120,14 @@ class Pool : Immovable {
   Grant Adopt(const Adoption& adoption, std::unique_ptr<Foreign>& owner,
               std::unique_ptr<Import>& import);
 
-  // `source`, which may be null, is taken on success only.
-  Key CreateStream(std::unique_ptr<StreamSource>& source);
+  // A device whose streams are the driver's must have its calls go through these two.
+  [[nodiscard]] bool has_driver_streams() const { return state_.stream_driver != nullptr; }
+  [[gnu::noinline]] Grant AllocateOnDriverStream(Request request, uint64_t capture_group);
+  void FreeOnDriverStream(BufferKey buffer, FreeOrder order, uint64_t handle);
+  void RecordUse(BufferKey buffer, Key key, uint64_t handle, bool wait);
+
+  // `source`, which may be null, is taken on success only. `driver` is null, or a part of it.
+  Key CreateStream(std::unique_ptr<StreamSource>& source, DriverStream* driver = nullptr);
   void DestroyStream(Key key, bool work_finished);
   // A point of 0 means the next one to Submit, and the last submitted to Advance.
   uint64_t Submit(Key key, uint64_t point);
@@ -137,11 +146,10 @@ class Pool : Immovable {
   void SetBudget(Bytes budget);
   Bytes Trim(Bytes keep, bool idle_only);
   void ResetPeaks();
-  void PollStreams() {
-    recycler_.PollSources();
-    objects_.DestroyDoomed();
-  }
+  void PollStreams();
 
+  // Once the caller has ended all that it had, ends the pool's own streams, for which it may wait.
+  void WindDown(bool wait) noexcept;
   // Waits for all work, then ends every buffer, stream and account. Returns what was still live.
   HolderTotal EndEverything();
 
@@ -158,6 +166,8 @@ class Pool : Immovable {
   void ForgetOtherThreads() {
     state_.driver_calls_running = DriverCallsOnThisThread();
     state_.ordering_streams = false;
+    lost_in_fork_ = state_.traits.ends_at_fork;
+    conforms_all_ |= lost_in_fork_;
   }
 
   PoolState& state() { return state_; }
@@ -180,6 +190,7 @@ class Pool : Immovable {
   std::unique_ptr<Backing> ChooseBacking();
   void Release(RangeId buffer, const FreeOrder& order);
   void ShrinkToBudget() noexcept;
+  void LookForCaptures() noexcept;
   // By value, so that the warm path need not lay the request out in memory.
   Grant AllocateSlowly(Request request);
   Account* AccountOrNull(Key key) { return key != 0 ? &buffers_.accounts().Get(key) : nullptr; }
@@ -195,12 +206,15 @@ class Pool : Immovable {
   PoolState state_;
   Buffers buffers_;
   bool conforms_all_;
-  bool over_budget_ = false;  // Since it was lowered below what is held.
-  Bytes ceiling_ = 0;         // The most that the pool could hold, when that was last sampled.
+  bool lost_in_fork_ = false;
+  bool over_budget_ = false;       // Since it was lowered below what is held.
+  Bytes ceiling_ = 0;              // The most that the pool could hold, when that was last sampled.
+  AsyncBacking* async_ = nullptr;  // The backing, in that mode.
   std::unique_ptr<Backing> backing_;
   ObjectCache objects_;
   Recycler recycler_;
   References references_;
+  DriverStreams driver_streams_{state_, buffers_, recycler_, references_};
   KnownFits known_fits_;
   FailureTracker failures_;
   Measurements measurements_{state_.counters};

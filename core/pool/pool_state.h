@@ -19,6 +19,7 @@ struct PoolState : Immovable {
       : mutex(lock),
         provider(memory_provider),
         regions(memory_provider.regions()),
+        stream_driver(memory_provider.streams()),
         placement(bookkeeping),
         traits(memory_provider.traits()) {
     UseKind(0);
@@ -49,6 +50,7 @@ struct PoolState : Immovable {
   os::Mutex& mutex;
   Provider& provider;
   RegionDriver* regions;
+  StreamDriver* stream_driver;
   Placement placement;
   Counters counters;
   Streams streams;
@@ -56,6 +58,8 @@ struct PoolState : Immovable {
   Farewells farewells;
   int pins = 0;  // Calls that have dropped the lock, and need the pool to stay.
   bool ordering_streams = false;
+  // When last asked. Giving memory back may wait for the whole device, and so ruin a capture.
+  bool capturing = false;
   int driver_calls_running = 0;
   uint64_t driver_calls_done = 0;
   std::array<Lists, kMemoryKinds> idle_by_kind{};  // Cached memory that no work uses.

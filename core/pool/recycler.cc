@@ -54,6 +54,7 @@ void Recycler::FreeInFlight(RangeId id, Stream* stream, const FreeOrder& order) 
 
   // Nothing fails from here on.
   if (stream != nullptr) stream->submitted = std::max(stream->submitted, point);
+  if (home != nullptr) home->Want(point);
   if (tenant.extras != 0) buffers_.ExtrasOf(id).reclaim = order.reclaim;
   buffers_.End(id);
   if (extras == nullptr) {
@@ -75,13 +76,18 @@ void Recycler::AddOtherUses(RangeId id, const Stream* freeing, bool all) {
       uses_.push_back({other, other->submitted});
     }
   };
+  // One event covers all of the driver's streams, but neither graphs nor another GPU's work.
+  const auto wait_for_user = [&](Stream* user) {
+    if (!all || (user != nullptr && user->driver != nullptr)) wait_for(user);
+  };
   if (all) {
-    state_.streams.ForEach([&](Stream& other) { wait_for(&other); });
-  } else {
-    wait_for(state_.streams.Find(tenant.stream));
-    if (tenant.extras != 0) {
-      for (const Key use : buffers_.ExtrasOf(id).uses) wait_for(state_.streams.Find(use));
-    }
+    state_.streams.ForEach([&](Stream& other) {
+      if (other.driver == nullptr || other.key == state_.streams.all_work) wait_for(&other);
+    });
+  }
+  wait_for_user(state_.streams.Find(tenant.stream));
+  if (tenant.extras != 0) {
+    for (const Key use : buffers_.ExtrasOf(id).uses) wait_for_user(state_.streams.Find(use));
   }
 }
 
@@ -130,7 +136,7 @@ void Recycler::Retire(Stream& stream) noexcept {
 
 void Recycler::Advance(Stream& stream, uint64_t point) noexcept {
   stream.advanced = std::max(stream.advanced, point);
-  stream.submitted = std::max(stream.submitted, point);
+  stream.submitted = std::max(stream.submitted, point + (stream.has_open_point() ? 1 : 0));
   Retire(stream);
   if (state_.streams.any_gated()) {
     state_.streams.ForEach([&](Stream& other) {
@@ -150,8 +156,11 @@ void Recycler::Recheck(Stream& stream) noexcept {
   Retire(stream);
 }
 
-bool Recycler::AskSource(Stream& stream, std::chrono::nanoseconds timeout) noexcept {
-  uint64_t point = std::min(stream.submitted, stream.oldest_cached);
+bool Recycler::AskSource(Stream& stream, std::chrono::nanoseconds timeout,
+                         uint64_t handle) noexcept {
+  if (stream.held()) return false;
+  const uint64_t closed = stream.CloseWantedPoint();
+  uint64_t point = std::min(closed, stream.oldest_cached);
   if (!stream.waits.empty()) point = std::min(point, stream.waits.front().point);
   point = std::max(point, stream.advanced + 1);
   // A source that calls back in would otherwise be asked again without end.
@@ -161,6 +170,7 @@ bool Recycler::AskSource(Stream& stream, std::chrono::nanoseconds timeout) noexc
     ++stream.pins;
     {
       const Unlocked unlocked(state_);
+      if (stream.driver != nullptr) stream.driver->Mark(closed, handle);
       reached = stream.source->Wait(point, timeout);
     }
     --stream.pins;
@@ -171,9 +181,17 @@ bool Recycler::AskSource(Stream& stream, std::chrono::nanoseconds timeout) noexc
   return further;
 }
 
-void Recycler::PollSources() noexcept {
+void Recycler::PollSources(Poll poll) noexcept {
+  const os::Clock::time_point end = poll == Poll::kBriefWait
+                                        ? os::Clock::now() + std::chrono::milliseconds(2)
+                                        : os::Clock::time_point();
   state_.streams.ForEach([&](Stream& stream) {
-    if (stream.worth_asking()) AskSource(stream, {});
+    if (!stream.worth_asking()) return;
+    if (stream.driver != nullptr && poll == Poll::kBriefWait) {
+      AskSource(stream, std::max(end - os::Clock::now(), os::Clock::duration(1)));
+    } else if (poll != Poll::kForFigures || !stream.has_open_point() || !stream.waits.empty()) {
+      AskSource(stream, {});
+    }
   });
 }
 
@@ -207,7 +225,20 @@ bool Recycler::CanHandOver(const Stream::Wait& wait) const {
   return state_.placement[wait.range].arena <= kStitched;
 }
 
-bool Recycler::WaitOnDevice(Stream& waiter) {
+Status Recycler::OrderAfter(Stream& waiter, uint64_t handle, Stream& awaited, uint64_t point) {
+  const StreamWait wait{.waiter = waiter.key,
+                        .awaited = awaited.key,
+                        .point = point,
+                        .waiters_stream = waiter.Ref(handle),
+                        .awaited_stream = awaited.driver};
+  const Status status =
+      CallDriver(state_, [&](Provider& provider) { return provider.OrderAfter(wait); });
+  // A driver's later events come after the wait by themselves.
+  if (status.ok() && waiter.driver == nullptr) state_.streams.AddGate(waiter, awaited, point);
+  return status;
+}
+
+bool Recycler::WaitOnDevice(Stream& waiter, uint64_t handle) {
   // One at a time: if the other stream took over a third's memory meanwhile, our wait for it would
   // not cover that.
   if (state_.ordering_streams) {
@@ -226,6 +257,8 @@ bool Recycler::WaitOnDevice(Stream& waiter) {
     }
     if (&stream == &waiter) {
       kept = kept != 0 ? kNoLimit : 0;
+    } else if (stream.held() || (stream.driver != nullptr) != (waiter.Ref(0).source != nullptr)) {
+      kept = 0;
     } else if (stream.has_cache()) {
       for (const ListId list : stream.cache) kept += state_.placement.TotalBytes(list);
     }
@@ -233,21 +266,18 @@ bool Recycler::WaitOnDevice(Stream& waiter) {
     most = std::max(most, kept);
   });
   if (other == nullptr) return false;
-  const uint64_t point = other->submitted;
   if (other == &waiter) {
-    HandOverWaits(waiter, point, waiter);
+    HandOverWaits(waiter, waiter.submitted, waiter);
     return true;
   }
 
-  ++other->pins;
-  const AtScopeEnd unpin([&] { Unpin(*other); });
-  state_.ordering_streams = true;
-  const Status status = CallDriver(state_, [&](Provider& provider) {
-    return provider.OrderAfter(waiter.key, other->key, point);
-  });
-  state_.ordering_streams = false;
-  if (!status.ok()) return false;
-  state_.streams.AddGate(waiter, *other, point);
+  const uint64_t point = other->CloseWantedPoint();
+  const PinnedStream pinned(*this, other);
+  {
+    state_.ordering_streams = true;
+    const AtScopeEnd done([&] { state_.ordering_streams = false; });
+    if (!OrderAfter(waiter, handle, *other, point).ok()) return false;
+  }
   MoveCache(*other, point + 1, waiter.cache, waiter.submitted);
   waiter.NoteCached(waiter.submitted);
   HandOverWaits(*other, point, waiter);
@@ -272,6 +302,7 @@ void Recycler::HandOverWaits(Stream& from, uint64_t point, Stream& waiter) {
     }
     extras.home = waiter.key;
     extras.home_point = waiter.submitted;
+    waiter.Want(waiter.submitted);
     from.waits[index] = from.waits.back();
     from.waits.pop_back();
     FinishWait(wait.range);

@@ -26,6 +26,13 @@ inline void CheckOrder(const FreeOrder& order, uint32_t buffers_stream) {
   CheckPoint(order.point);
 }
 
+// How hard a driver's streams are asked. Other streams are always polled.
+enum class Poll : uint8_t {
+  kForFigures,  // Not for their caches, which count as cached either way.
+  kAll,
+  kBriefWait,  // An idle GPU takes a moment to pass an event, and an old driver has to synchronise.
+};
+
 // Decides when freed memory may be given out again. It is in one of three places:
 //   idle       no work uses it;
 //   a cache    one stream's work may, and that stream alone can reuse it (stream-ordered devices);
@@ -56,15 +63,17 @@ class Recycler {
   // Ranges that were out of a stream's cache during a driver call have missed any advance since.
   void Recheck(Stream& stream) noexcept;
   // These drop the lock. The first returns whether the stream got further.
-  bool AskSource(Stream& stream, std::chrono::nanoseconds timeout) noexcept;
-  void PollSources() noexcept;
+  bool AskSource(Stream& stream, std::chrono::nanoseconds timeout, uint64_t handle = 0) noexcept;
+  void PollSources(Poll poll = Poll::kAll) noexcept;
   // Returns at the deadline, or earlier if anything may have changed.
   void WaitForStreams(os::Clock::time_point deadline) noexcept;
 
   // Makes the waiter's later work wait for one other stream, whose freed memory it can then reuse.
   // False if there is no such stream, or the driver would not. Drops the lock; the waiter is
   // pinned.
-  bool WaitOnDevice(Stream& waiter);
+  bool WaitOnDevice(Stream& waiter, uint64_t handle);
+  // Only the wait itself, for work up to `point`. Drops the lock; both streams are pinned.
+  Status OrderAfter(Stream& waiter, uint64_t handle, Stream& awaited, uint64_t point);
 
   // In the caches of all streams but one, which may be null.
   [[nodiscard]] Bytes CachedByStreams(const Stream* except) const noexcept;
@@ -109,6 +118,28 @@ class Recycler {
   Backing& backing_;
   ObjectCache& objects_;
   std::vector<Use> uses_;  // Scratch, kept for its capacity.
+};
+
+// Keeps a stream, or none, from ending while the lock is dropped.
+class PinnedStream : Immovable {
+ public:
+  PinnedStream(Recycler& recycler, Stream* stream, uint64_t handle = 0)
+      : recycler_(recycler), stream_(stream), handle_(handle) {
+    if (stream_ != nullptr) ++stream_->pins;
+  }
+  ~PinnedStream() {
+    if (stream_ != nullptr) recycler_.Unpin(*stream_);
+  }
+
+  [[nodiscard]] Stream* get() const { return stream_; }
+  [[nodiscard]] Key key() const { return stream_ != nullptr ? stream_->key : 0; }
+  // The driver's, if the call under way has vouched for one.
+  [[nodiscard]] uint64_t handle() const { return handle_; }
+
+ private:
+  Recycler& recycler_;
+  Stream* stream_;
+  uint64_t handle_;
 };
 
 }  // namespace memweir

@@ -13,6 +13,14 @@ Stream& Streams::OpenOrDraining(Key key) const {
   return *stream;
 }
 
+Stream& Streams::Add(std::unique_ptr<StreamSource>& source, DriverStream* driver) {
+  Stream& stream = SlotTable::Add(std::make_shared<Stream>(), "streams");
+  stream.source = std::move(source);
+  stream.driver = driver;
+  stream.submitted = driver != nullptr ? 1 : 0;
+  return stream;
+}
+
 void Streams::AddGate(Stream& waiter, const Stream& awaited, uint64_t point) {
   MakeRoom(waiter.gates, awaited.gates.size() + 1);
   if (waiter.gates.empty()) ++gated_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/accounting/ledger.h"
+#include "core/provider/stream_driver.h"
 
 namespace memweir {
 
@@ -34,9 +35,16 @@ struct Physical {
   Bytes alignment = 0;  // Of a block.
   MemoryKind kind = 0;
   Dedication dedication;
+  StreamRef stream;  // While a DriverPool's block is acquired: the stream that may use it at once.
+  bool freed = false;   // By DriverPool::FreeOn, so that its release is only published.
   uint64_t handle = 0;  // Set by Acquire, like `native`. For a block, its address.
   NativeBlock native;
   Ticket ticket;
+};
+
+// Host memory that the driver has taken as a block, until this is destroyed.
+struct Import : Foreign {
+  Physical block;
 };
 
 }  // namespace memweir

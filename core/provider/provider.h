@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -45,6 +46,13 @@ enum class MemorySource : uint8_t {
   kSimulated
 };
 
+// The figures of a cache that the driver keeps.
+struct DriverPoolUsage {
+  Bytes reserved = 0;
+  Bytes peak_reserved = 0;  // Since the last sample.
+  Bytes used = 0;
+};
+
 struct MemoryInfo {
   Bytes free = 0;
   Bytes total = 0;
@@ -53,6 +61,7 @@ struct MemoryInfo {
   Bytes budget = kNoLimit;
   Bytes budget_room = kNoLimit;
   Status health;  // Not ok once the device is lost.
+  std::optional<DriverPoolUsage> driver_pool;
 
   [[nodiscard]] Bytes headroom() const { return std::min(grantable, budget_room); }
   [[nodiscard]] bool budget_is_the_limit() const { return budget_room < grantable; }
@@ -66,14 +75,19 @@ struct ProviderTraits {
   };
 
   Pages pages = Pages::kNone;
+  const char* why_no_pages = "";  // If it is a surprise.
   Bytes granularity = 2 * kMiB;   // Of every size and address. A power of two.
   Bytes largest_page = 2 * kMiB;  // Above the granularity where mapping costs by the page.
   bool host_accessible = false;
   bool zeroes_lazily = false;   // It is private anonymous memory, which nothing has pinned.
   bool stream_ordered = false;  // Only streams touch it, so a stream may reuse its own frees.
   bool imports = false;         // Host memory must be imported before the device can use it.
+  bool adopts_its_own = false;  // What a caller gives it is device memory, and needs no import.
   bool conforms_all = false;    // Even a request without properties must go to the RegionDriver.
+  bool scarce = false;          // Blocks start as small as they can.
+  bool ends_at_fork = false;    // A child cannot use it.
   Bytes largest_block = kLargestSize;
+  Bytes block_alignment = kNoLimit;  // The most that a block can be asked for.
   const char* largest_block_name = "";
   uint64_t most_blocks = kNoLimit;
   const char* most_blocks_refusal = "";
@@ -85,7 +99,18 @@ struct PageRef {
   Bytes size = 0;
 };
 
+// Later work on one stream is to wait until another has reached a point.
+struct StreamWait {
+  Key waiter = 0;
+  Key awaited = 0;
+  uint64_t point = 0;
+  StreamRef waiters_stream;
+  DriverStream* awaited_stream = nullptr;
+};
+
 class RegionDriver;
+class Copier;
+class DriverPool;
 
 // Obtains memory, and decides nothing. Calls come from any thread, with no pool lock held.
 // A call that fails has changed nothing, except that a failed Release must not be repeated.
@@ -96,6 +121,9 @@ class Provider : Immovable {
   [[nodiscard]] virtual const ProviderTraits& traits() const noexcept = 0;
   [[nodiscard]] virtual const Ledger& ledger() const noexcept = 0;
   virtual RegionDriver* regions() noexcept { return nullptr; }
+  virtual StreamDriver* streams() noexcept { return nullptr; }
+  virtual Copier* copier() noexcept { return nullptr; }
+  virtual DriverPool* driver_pool() noexcept { return nullptr; }
 
   // The figures of a kind's heap. With `about_to_acquire`, figures that are a little old will do if
   // they leave ample room for it.
@@ -115,8 +143,13 @@ class Provider : Immovable {
   // Whole pages, which no work uses. Their contents may be lost.
   virtual Status Move(Address from, Address to, Bytes size) noexcept = 0;
 
-  // Makes later work on one stream wait until another has reached a point.
-  virtual Status OrderAfter(Key waiter, Key awaited, uint64_t point) noexcept = 0;
+  virtual Status OrderAfter(const StreamWait& wait) noexcept = 0;
+
+  // Lets the device use host memory where it lies. Null if it cannot, or would do so slowly.
+  virtual std::unique_ptr<Import> ImportHostMemory(Address /*address*/, Bytes /*size*/,
+                                                   bool /*read_only*/) {
+    return nullptr;
+  }
 };
 
 // Passes everything on, so that a decorator overrides only its own concern.
@@ -127,6 +160,9 @@ class ProviderDecorator : public Provider {
   [[nodiscard]] const ProviderTraits& traits() const noexcept override { return inner_.traits(); }
   [[nodiscard]] const Ledger& ledger() const noexcept override { return inner_.ledger(); }
   RegionDriver* regions() noexcept override { return inner_.regions(); }
+  StreamDriver* streams() noexcept override { return inner_.streams(); }
+  Copier* copier() noexcept override { return inner_.copier(); }
+  DriverPool* driver_pool() noexcept override { return inner_.driver_pool(); }
   MemoryInfo Sample(Bytes about_to_acquire, MemoryKind kind) noexcept override {
     return inner_.Sample(about_to_acquire, kind);
   }
@@ -147,8 +183,9 @@ class ProviderDecorator : public Provider {
   Status Move(Address from, Address to, Bytes size) noexcept override {
     return inner_.Move(from, to, size);
   }
-  Status OrderAfter(Key waiter, Key awaited, uint64_t point) noexcept override {
-    return inner_.OrderAfter(waiter, awaited, point);
+  Status OrderAfter(const StreamWait& wait) noexcept override { return inner_.OrderAfter(wait); }
+  std::unique_ptr<Import> ImportHostMemory(Address address, Bytes size, bool read_only) override {
+    return inner_.ImportHostMemory(address, size, read_only);
   }
 
  private:
@@ -191,9 +228,7 @@ class TerminalProvider : public Provider {
   Status Move(Address /*from*/, Address /*to*/, Bytes /*size*/) noexcept override {
     return Absent();
   }
-  Status OrderAfter(Key /*waiter*/, Key /*awaited*/, uint64_t /*point*/) noexcept override {
-    return Absent();
-  }
+  Status OrderAfter(const StreamWait& /*wait*/) noexcept override { return Absent(); }
 
  private:
   static Status Absent() { return Status::Failed("the device has no such operation"); }

@@ -55,11 +55,6 @@ struct BlockOffset {
   Bytes offset = 0;
 };
 
-// Host memory that the driver has taken as a block, until this is destroyed.
-struct Import : Foreign {
-  Physical block;
-};
-
 // The side of a back end that deals with parts of blocks. Only those have one whose buffers are
 // more than an address. Calls come from any thread, with no pool lock held.
 class RegionDriver : Immovable {
@@ -84,11 +79,6 @@ class RegionDriver : Immovable {
   }
   virtual Status Copy(BlockOffset /*from*/, BlockOffset /*to*/, Bytes /*size*/) noexcept {
     return Status::Failed("the back end cannot copy");
-  }
-
-  // Null if the driver will not take it.
-  virtual std::unique_ptr<Import> ImportHostMemory(Address /*address*/, Bytes /*size*/) {
-    return nullptr;
   }
 
   // Around the caller's object, or around a new one if that is 0. Null if the device has none.

@@ -119,6 +119,7 @@ std::vector<Function> AllFunctions() {
       FUNCTION(Measurement_Start, .device = s.device),
       FUNCTION(Measurement_Read, .measurement = s.measurement),
       FUNCTION(Buffer_Clear, .buffer = s.buffer),
+      FUNCTION(Device_AnnounceCapture, .device = s.device),
       FUNCTION(Device_MemoryStats, .device = s.device),
       FUNCTION(Device_Accounting, .device = s.device),
       FUNCTION(Device_DriverStats, .device = s.device),

@@ -90,13 +90,13 @@ Status SpyProvider::Move(Address from, Address to, Bytes size) noexcept {
   });
 }
 
-Status SpyProvider::OrderAfter(Key waiter, Key awaited, uint64_t point) noexcept {
+Status SpyProvider::OrderAfter(const StreamWait& wait) noexcept {
   return Attempt([&] {
     const auto index = [&](Key key) {
       return static_cast<size_t>(std::ranges::find(book_.streams, key) - book_.streams.begin());
     };
-    oracle_.OrderAfter(index(waiter), index(awaited), point);
-    return ProviderDecorator::OrderAfter(waiter, awaited, point);
+    oracle_.OrderAfter(index(wait.waiter), index(wait.awaited), wait.point);
+    return ProviderDecorator::OrderAfter(wait);
   });
 }
 

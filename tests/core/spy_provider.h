@@ -40,7 +40,7 @@ class SpyProvider final : public ProviderDecorator {
   Status Map(Address address, std::span<const PageRef> pages) noexcept override;
   Status Unmap(Address address, Bytes size) noexcept override;
   Status Move(Address from, Address to, Bytes size) noexcept override;
-  Status OrderAfter(Key waiter, Key awaited, uint64_t point) noexcept override;
+  Status OrderAfter(const StreamWait& wait) noexcept override;
 
  private:
   template <class Call>

@@ -156,8 +156,6 @@ Status SimProvider::Unmap(Address address, Bytes size) noexcept {
 }
 
 // The pool's own timelines carry the wait out: see Streams::Gate.
-Status SimProvider::OrderAfter(Key /*waiter*/, Key /*awaited*/, uint64_t /*point*/) noexcept {
-  return {};
-}
+Status SimProvider::OrderAfter(const StreamWait& /*wait*/) noexcept { return {}; }
 
 }  // namespace memweir

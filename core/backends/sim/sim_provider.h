@@ -24,7 +24,7 @@ class SimProvider final : public TerminalProvider {
   Status ReleaseAddresses(Address address, Bytes size) noexcept override;
   Status Map(Address address, std::span<const PageRef> pages) noexcept override;
   Status Unmap(Address address, Bytes size) noexcept override;
-  Status OrderAfter(Key waiter, Key awaited, uint64_t point) noexcept override;
+  Status OrderAfter(const StreamWait& wait) noexcept override;
 
  private:
   Status Obtain(Physical& memory) noexcept override;

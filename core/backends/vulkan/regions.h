@@ -18,7 +18,7 @@ class Regions final : public RegionDriver {
   Status Copy(BlockOffset from, BlockOffset to, Bytes size) noexcept override {
     return copier_.Copy(from, to, size);
   }
-  std::unique_ptr<Import> ImportHostMemory(Address address, Bytes size) override;
+  std::unique_ptr<Import> ImportHostMemory(Address address, Bytes size);
   std::unique_ptr<StreamSource> MakeSource(uint64_t native) override;
 
  private:

@@ -17,6 +17,10 @@ class VulkanProvider final : public TerminalProvider {
         regions_(context, facts_) {}
 
   RegionDriver* regions() noexcept override { return &regions_; }
+  std::unique_ptr<Import> ImportHostMemory(Address address, Bytes size,
+                                           bool /*read_only*/) override {
+    return regions_.ImportHostMemory(address, size);
+  }
 
   MemoryInfo Sample(Bytes /*about_to_acquire*/, MemoryKind kind) noexcept override {
     const uint32_t heap = facts_.HeapOf(kind);

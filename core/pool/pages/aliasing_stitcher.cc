@@ -105,6 +105,7 @@ void AliasingStitcher::Unstitch(RangeId id, const Lists& lists, Key stream,
 }
 
 void AliasingStitcher::EvictIfTooMany() noexcept {
+  if (state_.capturing) return;
   while (stitches_.size() > kMostStitches ||
          mapped_ / kMostMappedPerHeldByte > state_.counters.held()) {
     auto oldest = stitches_.end();

@@ -222,6 +222,7 @@ Bytes PagedBacking::Trim(Bytes keep, Overshoot overshoot) {
 }
 
 Bytes PagedBacking::ReleaseIdle(Bytes wanted, Overshoot overshoot) {
+  if (state_.capturing) return 0;
   Placement& placement = state_.placement;
   std::vector<Part> runs;
   for (const Arena arena : {kLarge, kSmall}) {

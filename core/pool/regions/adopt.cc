@@ -9,11 +9,12 @@ Grant AdoptInPlace(Pool& pool, Adoption adoption, std::unique_ptr<Foreign>& owne
   PoolState& state = pool.state();
   std::unique_ptr<Import> import;
   const AtScopeEnd if_not_taken([&] { state.farewells.Add(std::move(import)); });
+  const bool is_host_memory = adoption.host_accessible || !state.traits.adopts_its_own;
   // Arguments that Adopt refuses are left to it.
-  if (state.traits.imports && adoption.address != 0 && adoption.size != 0 &&
-      adoption.size <= kLargestSize) {
+  if (state.traits.imports && is_host_memory && adoption.address != 0 && adoption.size != 0 &&
+      adoption.size <= kLargestSize && adoption.size <= kNoLimit - adoption.address) {
     const Unlocked unlocked(state);
-    import = state.regions->ImportHostMemory(adoption.address, adoption.size);
+    import = state.provider.ImportHostMemory(adoption.address, adoption.size, adoption.read_only);
     if (!import) return {};
     adoption.host_accessible = true;
   }

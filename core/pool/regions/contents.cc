@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/os/virtual_memory.h"
+#include "core/provider/copier.h"
 
 namespace memweir {
 namespace {
@@ -129,8 +130,9 @@ void Contents::Sync(bool invalidate) {
   SyncBytes(info, 0, info.size, invalidate);
 }
 
-template <class Copy>
-void Contents::Transfer(Bytes offset, Bytes size, bool upload, const Copy& copy) {
+template <class Copy, class CopyByAddress>
+void Contents::Transfer(Bytes offset, Bytes size, bool upload, const Copy& copy,
+                        const CopyByAddress& copy_by_address) {
   const BufferInfo info = Describe();
   PoolState& state = pool_.state();
   const char* verb = upload ? "upload" : "download";
@@ -155,6 +157,12 @@ void Contents::Transfer(Bytes offset, Bytes size, bool upload, const Copy& copy)
       copy(0, info.host + offset, size);
     }
     if (upload) SyncBytes(info, offset, size, false);
+    return;
+  }
+  if (Copier* copier = state.provider.copier()) {
+    const Unlocked unlocked(state);
+    const Status status = copy_by_address(*copier, info.address + offset);
+    if (!status.ok()) throw DriverError(status);
     return;
   }
   if (info.place.block == nullptr) throw refuse("the device has addresses, but no storage");
@@ -192,23 +200,32 @@ void Contents::Transfer(Bytes offset, Bytes size, bool upload, const Copy& copy)
 }
 
 void Contents::Upload(Bytes offset, std::span<const std::byte> data) {
-  Transfer(offset, data.size(), true, [&](Bytes done, Address mapping, Bytes size) {
-    std::memmove(os::AsPointer(mapping), data.data() + done, size);
-  });
+  Transfer(
+      offset, data.size(), true,
+      [&](Bytes done, Address mapping, Bytes size) {
+        std::memmove(os::AsPointer(mapping), data.data() + done, size);
+      },
+      [&](Copier& copier, Address to) { return copier.Upload(to, data); });
 }
 
 void Contents::Clear() {
   const BufferInfo info = Describe();
   const bool lazily = pool_.state().traits.zeroes_lazily && !info.wrapped;
-  Transfer(0, info.size, true, [&](Bytes /*done*/, Address mapping, Bytes size) {
-    if (!lazily || !os::ZeroLazily(mapping, size)) std::memset(os::AsPointer(mapping), 0, size);
-  });
+  Transfer(
+      0, info.size, true,
+      [&](Bytes /*done*/, Address mapping, Bytes size) {
+        if (!lazily || !os::ZeroLazily(mapping, size)) std::memset(os::AsPointer(mapping), 0, size);
+      },
+      [&](Copier& copier, Address address) { return copier.Clear(address, info.size); });
 }
 
 void Contents::Download(Bytes offset, std::span<std::byte> data) {
-  Transfer(offset, data.size(), false, [&](Bytes done, Address mapping, Bytes size) {
-    std::memmove(data.data() + done, os::AsPointer(mapping), size);
-  });
+  Transfer(
+      offset, data.size(), false,
+      [&](Bytes done, Address mapping, Bytes size) {
+        std::memmove(data.data() + done, os::AsPointer(mapping), size);
+      },
+      [&](Copier& copier, Address from) { return copier.Download(from, data); });
 }
 
 }  // namespace memweir

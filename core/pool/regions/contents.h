@@ -40,9 +40,10 @@ class Contents {
 
   // The root is held.
   void SyncBytes(const BufferInfo& info, Bytes offset, Bytes size, bool invalidate);
-  // `copy` moves one piece between the caller's data and a mapping.
-  template <class Copy>
-  void Transfer(Bytes offset, Bytes size, bool upload, const Copy& copy);
+  // `copy` moves one piece between the caller's data and a mapping; the other does it all.
+  template <class Copy, class CopyByAddress>
+  void Transfer(Bytes offset, Bytes size, bool upload, const Copy& copy,
+                const CopyByAddress& copy_by_address);
 
   Pool& pool_;
   RangeId id_;

@@ -1,0 +1,188 @@
+#include "core/backends/cuda/captures.h"
+
+#include <algorithm>
+#include <mutex>
+#include <vector>
+
+namespace memweir::cuda {
+namespace {
+
+struct Seen {
+  uint64_t branch;
+  std::shared_ptr<Graph> graph;
+};
+
+// Under the leaf mutex, so no driver is called while it is read. It is never destroyed.
+struct Knowledge {
+  std::vector<Seen> seen;  // Until a look, an announcement or the graph's end shows otherwise.
+  std::vector<std::weak_ptr<LastingHandle>> watched;
+  uint64_t announced = 0;
+};
+constinit std::atomic<bool> any_seen{false};
+
+Knowledge& Known() {
+  static auto* const known = new Knowledge;
+  return *known;
+}
+
+template <class Predicate>
+void Forget(const Predicate& ended) {
+  std::erase_if(Known().seen, [&](const Seen& seen) { return !seen.graph->alive || ended(seen); });
+  any_seen = !Known().seen.empty();
+}
+
+uint64_t BranchOf(uint64_t handle) {
+  static thread_local const char this_thread = 0;
+  return handle == kPerThreadStream ? reinterpret_cast<uint64_t>(&this_thread) : handle;
+}
+
+void CUDA_CB GraphHasEnded(void* reference) {
+  const std::unique_ptr<std::shared_ptr<Graph>> graph(
+      static_cast<std::shared_ptr<Graph>*>(reference));
+  (*graph)->alive = false;
+}
+
+// Executables copy a graph's references to user objects, and launches hold those until they end.
+Result Follow(CUgraph captured, const std::shared_ptr<Graph>& graph) {
+  const Relaxed relaxed;
+  auto reference = std::make_unique<std::shared_ptr<Graph>>(graph);
+  CUuserObject object = nullptr;
+  Result result = Cu().UserObjectCreate(&object, reference.get(), GraphHasEnded, 1,
+                                        CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+  if (!result.ok()) return result;
+  (void)reference.release();  // NOLINT(bugprone-unused-return-value): the driver has it now.
+  result = Cu().GraphRetainUserObject(captured, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+  if (!result.ok()) (void)Cu().UserObjectRelease(object, 1);
+  return result;
+}
+
+std::shared_ptr<Graph> SeenGraph(uint64_t capture) {
+  const std::scoped_lock lock(os::LeafMutex());
+  for (const Seen& seen : Known().seen) {
+    if (seen.graph->capture == capture) return seen.graph;
+  }
+  return nullptr;
+}
+
+Result LookAtCapture(Sighting& sighting) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuuint64_t capture = 0;
+  CUgraph captured = nullptr;
+  Result result = Cu().StreamGetCaptureInfo(AsStream(sighting.handle), &status, &capture, &captured,
+                                            nullptr, nullptr);
+  if (!result.ok()) return result;
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+    // Someone has invalidated it, so no graph will come of it; yet its identity cannot be asked.
+    auto stillborn = std::make_shared<Graph>();
+    stillborn->alive = false;
+    sighting.graph = std::move(stillborn);
+    return result;
+  }
+  std::shared_ptr<Graph> graph = SeenGraph(capture);
+  if (!graph) {
+    graph = std::make_shared<Graph>();
+    graph->capture = capture;
+    result = Follow(captured, graph);
+    if (!result.ok()) return result;
+  }
+  sighting.graph = graph;
+  const std::scoped_lock lock(os::LeafMutex());
+  Forget([&](const Seen& seen) { return seen.branch == sighting.branch; });
+  Known().seen.push_back({sighting.branch, std::move(graph)});
+  any_seen = true;
+  return result;
+}
+
+// Also brings what was seen of these streams up to date.
+bool AnyWatchedCapture() {
+  std::vector<std::weak_ptr<LastingHandle>> watched;
+  {
+    const std::scoped_lock lock(os::LeafMutex());
+    watched = Known().watched;
+  }
+  return std::ranges::any_of(watched, [](const std::weak_ptr<LastingHandle>& weak) {
+    const std::shared_ptr<LastingHandle> handle = weak.lock();
+    if (!handle) return false;
+    const std::scoped_lock lock(handle->mutex);
+    if (handle->stream == nullptr) return false;
+    if (!Within(*handle->context, [&] {
+           return Result{MayBeCapturing(handle->stream) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS};
+         }).ok()) {
+      return true;
+    }
+    const std::scoped_lock leaf(os::LeafMutex());
+    Forget([&](const Seen& seen) { return seen.branch == AsHandle(handle->stream); });
+    return false;
+  });
+}
+
+}  // namespace
+
+Result LookForCapture(Sighting& sighting) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const Result result = Cu().StreamIsCapturing(AsStream(sighting.handle), &status);
+  if (!result.ok()) return result;
+  sighting.branch = BranchOf(sighting.handle);
+  if (status != CU_STREAM_CAPTURE_STATUS_NONE) return LookAtCapture(sighting);
+  if (AnyCaptureSeen()) {
+    const std::scoped_lock lock(os::LeafMutex());
+    Forget([&](const Seen& seen) { return seen.branch == sighting.branch; });
+  }
+  return result;
+}
+
+void RecallCapture(Sighting& sighting) {
+  sighting.branch = BranchOf(sighting.handle);
+  const std::scoped_lock lock(os::LeafMutex());
+  Forget([](const Seen& /*seen*/) { return false; });
+  const auto seen = std::ranges::find(Known().seen, sighting.branch, &Seen::branch);
+  if (seen != Known().seen.end()) sighting.graph = seen->graph;
+}
+
+bool AnyCaptureSeen() noexcept { return any_seen.load(std::memory_order_relaxed); }
+
+void WatchForCaptures(const std::shared_ptr<LastingHandle>& handle) {
+  const std::scoped_lock lock(os::LeafMutex());
+  std::erase_if(Known().watched, [](const auto& other) { return other.expired(); });
+  Known().watched.push_back(handle);
+}
+
+void AnnounceCapture(bool ended) {
+  const std::scoped_lock lock(os::LeafMutex());
+  uint64_t& announced = Known().announced;
+  if (ended && announced == 0) {
+    throw Error(Code::kFailedPrecondition, "no capture was announced, so none can end");
+  }
+  announced = ended ? announced - 1 : announced + 1;
+  if (announced == 0) Forget([](const Seen& /*seen*/) { return true; });
+}
+
+bool AnyCapture(Context& context) noexcept {
+  try {
+    if (!Usable() || AnyWatchedCapture()) return true;
+    const std::scoped_lock lock(os::LeafMutex());
+    Forget([](const Seen& /*seen*/) { return false; });
+    if (Known().announced != 0 || !Known().seen.empty()) return true;
+  } catch (const std::bad_alloc&) {
+    return true;
+  }
+  bool active = false;
+  if (!context.IsActive(active).ok()) return true;
+  bool blocking = active;
+  if (active) {
+    (void)Within(context, [&] {
+      blocking = MayBeCapturing(AsStream(kLegacyStream));
+      return Result();
+    });
+  }
+  return blocking;
+}
+
+bool MayBeCapturing(CUstream stream) noexcept {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const Result result = Cu().StreamIsCapturing(stream, &status);
+  // A ruined context captures nothing, and the call that follows will report it.
+  return result.ok() ? status != CU_STREAM_CAPTURE_STATUS_NONE : !result.ruins_context();
+}
+
+}  // namespace memweir::cuda

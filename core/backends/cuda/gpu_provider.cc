@@ -1,0 +1,216 @@
+#include "core/backends/cuda/gpu_provider.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "core/os/system_memory.h"
+
+namespace memweir {
+namespace cuda {
+namespace {
+
+// All that the driver promises of a block's address.
+constexpr Bytes kBlockAlignment = 256;
+
+CUmemLocation LocationOf(const Context& context) {
+  CUmemLocation location{};
+  location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  location.id = context.ordinal();
+  return location;
+}
+
+CUmemAllocationProp PageProperties(const Context& context) {
+  CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location = LocationOf(context)};
+  // Without it, NCCL and UCX cannot register the memory with a network card.
+  properties.allocFlags.gpuDirectRDMACapable =
+      context.Has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) ? 1 : 0;
+  return properties;
+}
+
+ProviderTraits TraitsOf(Context& context, const CudaConfig& config) {
+  ProviderTraits traits{.why_no_pages = "the GPU or its driver has no virtual memory management",
+                        .largest_page = kLargestSize,
+                        .stream_ordered = true,
+                        .imports = true,
+                        .adopts_its_own = true,
+                        .ends_at_fork = true,
+                        .block_alignment = kBlockAlignment};
+  if (config.async) {
+    traits.granularity = kBlockAlignment;
+    return traits;
+  }
+  const CUmemAllocationProp properties = PageProperties(context);
+  size_t granularity = 0;
+  if (context.Has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
+      WithinIfNeeded(context,
+                     [&] {
+                       return Cu().MemGetAllocationGranularity(&granularity, &properties,
+                                                               CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+                     })
+          .ok() &&
+      std::has_single_bit(granularity)) {
+    traits.pages = ProviderTraits::Pages::kAliased;
+    traits.granularity = std::max<Bytes>(granularity, traits.granularity);
+  }
+  return traits;
+}
+
+Bytes AvailableOnHost() noexcept {
+  try {
+    return os::SystemMemoryReader().Read().available;
+  } catch (const std::bad_alloc&) {
+    return 0;
+  }
+}
+
+std::vector<CUmemAccessDesc> AccessorsOf(const Contexts& contexts, const CudaConfig& config) {
+  const Context& own = *contexts.at(config.ordinal);
+  std::vector<CUmemAccessDesc> accessors{{LocationOf(own), CU_MEM_ACCESS_FLAGS_PROT_READWRITE}};
+  for (const std::shared_ptr<Context>& peer : contexts) {
+    int reaches = 0;
+    if (config.peer_access && peer.get() != &own &&
+        Cu().DeviceCanAccessPeer(&reaches, peer->device(), own.device()).ok() && reaches != 0) {
+      accessors.push_back({LocationOf(*peer), CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+    }
+  }
+  return accessors;
+}
+
+}  // namespace
+
+GpuProvider::GpuProvider(const Contexts& contexts, const CudaConfig& config)
+    : TerminalProvider(TraitsOf(*contexts.at(config.ordinal), config)),
+      context_(contexts.at(config.ordinal)),
+      streams_(contexts, context_),
+      copier_(context_),
+      page_properties_(PageProperties(*context_)),
+      accessors_(AccessorsOf(contexts, config)) {
+  size_t total = 0;
+  Cu().DeviceTotalMem(&total, context_->device()).Check();
+  total_ = total;
+}
+
+MemoryInfo GpuProvider::Sample(Bytes about_to_acquire, MemoryKind /*kind*/) noexcept {
+  const Bytes unused = SaturatingSub(total_, ledger().Snapshot().outstanding);
+  MemoryInfo info{
+      .free = unused, .total = total_, .source = MemorySource::kHeapEstimate, .grantable = unused};
+  // Reading the figures is no reason to create a context.
+  bool active = about_to_acquire != 0;
+  if (!active && !context_->IsActive(active).ok()) active = false;
+  size_t free = 0;
+  size_t total = 0;
+  if (active && Within(*context_, [&] { return Cu().MemGetInfo(&free, &total); }).ok()) {
+    info = {.free = free, .total = total, .source = MemorySource::kDriver, .grantable = free};
+    // An integrated GPU does not count the system's file cache as free, though it can have it.
+    if (free < about_to_acquire && context_->Has(CU_DEVICE_ATTRIBUTE_INTEGRATED)) {
+      info.grantable = std::max<Bytes>(free, std::min(unused, AvailableOnHost()));
+    }
+  }
+  info.health = context_->health();
+  return info;
+}
+
+Status GpuProvider::Obtain(Physical& memory) noexcept {
+  CUdeviceptr handle = 0;
+  const Result result = Within(*context_, [&] {
+    return memory.form == Physical::Form::kBlock
+               ? Cu().MemAlloc(&handle, memory.size)
+               : Cu().MemCreate(&handle, memory.size, &page_properties_, 0);
+  });
+  memory.handle = handle;
+  return result.status();
+}
+
+Status GpuProvider::GiveBack(const Physical& memory) noexcept {
+  return Within(*context_,
+                [&] {
+                  return memory.form == Physical::Form::kBlock ? Cu().MemFree(memory.handle)
+                                                               : Cu().MemRelease(memory.handle);
+                })
+      .status();
+}
+
+Status GpuProvider::ReserveAddresses(Bytes size, Bytes alignment, Address& address) noexcept {
+  const Relaxed relaxed;
+  if (!relaxed.entered().ok()) return relaxed.entered().status();
+  CUdeviceptr start = 0;
+  Result result = WithinIfNeeded(*context_, [&] {
+    return Cu().MemAddressReserve(&start, size, std::max(alignment, traits().granularity), 0, 0);
+  });
+  address = start;
+  // The arguments are in order, so this too means that there are not that many addresses.
+  if (result.code == CUDA_ERROR_INVALID_VALUE) return Status::OutOfMemory(result.status().why);
+  return result.status();
+}
+
+Status GpuProvider::ReleaseAddresses(Address address, Bytes size) noexcept {
+  const Relaxed relaxed;
+  if (!relaxed.entered().ok()) return relaxed.entered().status();
+  return WithinIfNeeded(*context_, [&] { return Cu().MemAddressFree(address, size); }).status();
+}
+
+Result GpuProvider::SetAccess(Address address, Bytes size) noexcept {
+  const size_t count = peers_refused_ ? 1 : accessors_.size();
+  const Result result = Cu().MemSetAccess(address, size, accessors_.data(), count);
+  // Some systems allow only so many peers. Memory that works here is then better than none.
+  const bool peers_at_fault = result.code == CUDA_ERROR_TOO_MANY_PEERS ||
+                              result.code == CUDA_ERROR_PEER_ACCESS_UNSUPPORTED ||
+                              result.code == CUDA_ERROR_INVALID_DEVICE ||
+                              result.code == CUDA_ERROR_NOT_SUPPORTED;
+  if (count == 1 || !peers_at_fault) return result;
+  peers_refused_ = true;
+  return Cu().MemSetAccess(address, size, accessors_.data(), 1);
+}
+
+Status GpuProvider::Map(Address address, std::span<const PageRef> pages) noexcept {
+  return Within(*context_,
+                [&] {
+                  Result result;
+                  Bytes mapped = 0;
+                  for (const PageRef& page : pages) {
+                    result = Cu().MemMap(address + mapped, page.size, 0, page.handle, 0);
+                    if (!result.ok()) break;
+                    mapped += page.size;
+                  }
+                  if (result.ok()) result = SetAccess(address, mapped);
+                  if (!result.ok() && mapped != 0) (void)Cu().MemUnmap(address, mapped);
+                  return result;
+                })
+      .status();
+}
+
+Status GpuProvider::Unmap(Address address, Bytes size) noexcept {
+  return Within(*context_, [&] { return Cu().MemUnmap(address, size); }).status();
+}
+
+// A GPU with memory of its own would read the mapping over the bus, again at every use.
+std::unique_ptr<Import> GpuProvider::ImportHostMemory(Address address, Bytes size, bool read_only) {
+  if (!context_->Has(CU_DEVICE_ATTRIBUTE_INTEGRATED) ||
+      !context_->Has(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)) {
+    return nullptr;
+  }
+  return RegisterHostMemory(context_, address, size, read_only);
+}
+
+}  // namespace cuda
+
+std::vector<std::string> ListCudaDevices() {
+  std::vector<std::string> names;
+  for (const std::shared_ptr<cuda::Context>& context : cuda::AllContexts()) {
+    std::array<char, 256> name{};
+    cuda::Cu().DeviceGetName(name.data(), name.size() - 1, context->device()).Check();
+    names.emplace_back(name.data());
+  }
+  return names;
+}
+
+std::unique_ptr<Provider> MakeCudaProvider(const CudaConfig& config) {
+  const cuda::Context exists(config.ordinal);
+  const cuda::Contexts contexts = cuda::AllContexts();
+  if (config.async) return cuda::MakeAsyncProvider(contexts, config);
+  return std::make_unique<cuda::GpuProvider>(contexts, config);
+}
+
+}  // namespace memweir

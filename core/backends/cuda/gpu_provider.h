@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vector>
+
+#include "core/backends/cuda/copier.h"
+#include "core/backends/cuda/cuda_backend.h"
+#include "core/backends/cuda/streams.h"
+
+namespace memweir::cuda {
+
+// What every mode of one GPU shares. By itself it gives pages, and blocks from cuMemAlloc.
+class GpuProvider : public TerminalProvider {
+ public:
+  GpuProvider(const Contexts& contexts, const CudaConfig& config);
+
+  StreamDriver* streams() noexcept final { return &streams_; }
+  Copier* copier() noexcept final { return &copier_; }
+
+  MemoryInfo Sample(Bytes about_to_acquire, MemoryKind kind) noexcept override;
+  Status ReserveAddresses(Bytes size, Bytes alignment, Address& address) noexcept final;
+  Status ReleaseAddresses(Address address, Bytes size) noexcept final;
+  Status Map(Address address, std::span<const PageRef> pages) noexcept final;
+  Status Unmap(Address address, Bytes size) noexcept final;
+  Status OrderAfter(const StreamWait& wait) noexcept final { return cuda::OrderAfter(wait); }
+  std::unique_ptr<Import> ImportHostMemory(Address address, Bytes size, bool read_only) final;
+
+ protected:
+  Context& context() { return *context_; }
+  // This GPU first, then those that may use its memory.
+  [[nodiscard]] const std::vector<CUmemAccessDesc>& accessors() const { return accessors_; }
+
+ private:
+  Status Obtain(Physical& memory) noexcept override;
+  Status GiveBack(const Physical& memory) noexcept override;
+  Result SetAccess(Address address, Bytes size) noexcept;
+
+  std::shared_ptr<Context> context_;
+  Streams streams_;
+  WindowCopier copier_;
+  CUmemAllocationProp page_properties_;
+  std::vector<CUmemAccessDesc> accessors_;
+  std::atomic<bool> peers_refused_{false};
+  Bytes total_ = 0;
+};
+
+std::unique_ptr<Provider> MakeAsyncProvider(const Contexts& contexts, const CudaConfig& config);
+
+}  // namespace memweir::cuda

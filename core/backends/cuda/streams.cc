@@ -1,0 +1,249 @@
+#include "core/backends/cuda/streams.h"
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+#include <utility>
+
+#include "core/backends/cuda/captures.h"
+#include "core/backends/cuda/event_line.h"
+
+namespace memweir::cuda {
+namespace {
+
+// One stream, in one context; or all work, in one context or several.
+class Source final : public DriverStream {
+ public:
+  // `seen_at` is the handle that it had, which may be dead by now, or 0.
+  Source(const Contexts& contexts, uint64_t seen_at) : seen_at_(seen_at) {
+    for (const std::shared_ptr<Context>& context : contexts) lines_.emplace_back(context);
+  }
+
+  ~Source() override {
+    Close();
+    if (!owned_) return;
+    (void)Within(*lasting_->context, [&] { return Cu().StreamDestroy(AsStream(seen_at_)); });
+  }
+
+  void Keep(std::shared_ptr<LastingHandle> handle, bool owned) noexcept {
+    seen_at_ = AsHandle(handle->stream);
+    lasting_ = std::move(handle);
+    owned_ = owned;
+  }
+
+  [[nodiscard]] uint64_t native() const noexcept override { return lasting_ ? seen_at_ : 0; }
+
+  void Close() noexcept override {
+    if (!lasting_ || !Usable()) return;
+    const std::scoped_lock lock(lasting_->mutex);
+    lasting_->stream = nullptr;
+  }
+
+  [[nodiscard]] bool worth_a_look() const noexcept override {
+    return seen_at_ > kLegacyStream && (lasting_ || AnyCaptureSeen());
+  }
+
+  Sighting Look() override {
+    Sighting sighting{.handle = seen_at_};
+    bool looked = false;
+    WithHandle(0, [&](CUstream /*stream*/) {
+      looked = true;
+      WithinIfNeeded(*lasting_->context, [&] { return LookForCapture(sighting); }).Check();
+    });
+    if (!looked) RecallCapture(sighting);
+    return sighting;
+  }
+
+  void Mark(uint64_t point, uint64_t handle) noexcept override {
+    for (EventLine& line : lines_) {
+      if (!line.Covers(point) &&
+          !WithHandle(handle, [&](CUstream stream) { line.MarkStream(point, stream); })) {
+        line.MarkContext(point);
+      }
+    }
+  }
+
+  uint64_t Wait(uint64_t point, std::chrono::nanoseconds timeout) noexcept override {
+    uint64_t reached = UINT64_MAX;
+    for (EventLine& line : lines_) reached = std::min(reached, line.Wait(point, timeout));
+    return reached;
+  }
+
+  Result MakeWait(CUstream waiter, uint64_t point) noexcept {
+    for (EventLine& line : lines_) {
+      if (const Result result = line.MakeWait(waiter, point); !result.ok()) return result;
+    }
+    return {};
+  }
+
+  // False if there is no good handle. A lasting one's mutex comes before any EventLine's.
+  template <class Use>
+  bool WithHandle(uint64_t handle, const Use& use) {
+    if (!Usable()) return false;
+    if (handle != 0) {
+      use(AsStream(handle));
+      return true;
+    }
+    if (!lasting_) return false;
+    const std::scoped_lock lock(lasting_->mutex);
+    if (lasting_->stream != nullptr) use(lasting_->stream);
+    return lasting_->stream != nullptr;
+  }
+
+  Context& context() { return lines_.front().context(); }
+
+ private:
+  uint64_t seen_at_;
+  std::shared_ptr<LastingHandle> lasting_;
+  bool owned_ = false;
+  std::deque<EventLine> lines_;
+};
+
+// It is a different stream on each thread, so it only ever stands for another.
+class PerThreadSource final : public DriverStream {
+ public:
+  explicit PerThreadSource(Streams& streams) : streams_(streams) {}
+
+  [[nodiscard]] uint64_t native() const noexcept override { return kPerThreadStream; }
+  [[nodiscard]] bool worth_a_look() const noexcept override { return true; }
+  Sighting Look() override { return streams_.Look(kPerThreadStream); }
+  void Mark(uint64_t /*point*/, uint64_t /*handle*/) noexcept override {}
+  uint64_t Wait(uint64_t point, std::chrono::nanoseconds /*timeout*/) noexcept override {
+    return point;
+  }
+
+ private:
+  Streams& streams_;
+};
+
+Source* SourceOf(DriverStream* stream) { return dynamic_cast<Source*>(stream); }
+
+// Streams' own numbers start low.
+uint64_t LegacyIdentity(int ordinal) { return UINT64_MAX - static_cast<uint64_t>(ordinal); }
+
+}  // namespace
+
+const std::shared_ptr<Context>& Streams::Nearest() const noexcept {
+  if (home_) return home_;
+  if (contexts_.size() == 1) return contexts_.front();
+  CUdevice current = 0;
+  if (Cu().CtxGetDevice(&current).ok()) {
+    const auto own = std::ranges::find(contexts_, current, &Context::device);
+    if (own != contexts_.end()) return *own;
+  }
+  for (const std::shared_ptr<Context>& context : contexts_) {
+    if (bool active = false; context->IsActive(active).ok() && active) return context;
+  }
+  return contexts_.front();
+}
+
+const std::shared_ptr<Context>& Streams::ContextOf(uint64_t handle) const {
+  if (handle <= kPerThreadStream) return Nearest();
+  Sighting sighting{.handle = handle};
+  WithinIfNeeded(*Nearest(), [&] { return LookForCapture(sighting); }).Check();
+  if (sighting.graph) return Nearest();  // Asking would invalidate the capture.
+
+  CUcontext streams_own = nullptr;
+  WithinIfNeeded(*Nearest(), [&] {
+    return Cu().StreamGetCtx(AsStream(handle), &streams_own);
+  }).Check();
+  const auto is_it = [&](const std::shared_ptr<Context>& context) {
+    bool active = false;
+    CUcontext primary = nullptr;
+    context->IsActive(active).Check();
+    if (active) context->Retain(primary).Check();
+    return primary == streams_own;
+  };
+  if (is_it(Nearest())) return Nearest();
+  const auto found = std::ranges::find_if(contexts_, is_it);
+  if (found != contexts_.end()) return *found;
+  throw Error(Code::kInvalidArgument,
+              "the CUDA stream belongs to a context that is not a GPU's primary one");
+}
+
+std::unique_ptr<DriverStream> Streams::Wrap(uint64_t handle) {
+  LoadDriver();
+  if (handle == kPerThreadStream) return std::make_unique<PerThreadSource>(*this);
+  const auto lasting = std::make_shared<LastingHandle>();
+  lasting->context = ContextOf(handle);
+  auto source = std::make_unique<Source>(Contexts{lasting->context}, handle);
+  CUstream stream = AsStream(handle);
+  if (handle == 0) {
+    Within(*lasting->context, [&] {
+      return Cu().StreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+    }).Check();
+  }
+  lasting->stream = stream;
+  source->Keep(lasting, handle == 0);
+  if (handle != kLegacyStream) WatchForCaptures(lasting);
+  return source;
+}
+
+Sighting Streams::Look(uint64_t handle) {
+  Sighting sighting{.handle = handle};
+  if (handle == kLegacyStream) {
+    LoadDriver();
+    sighting.identity = LegacyIdentity(Nearest()->ordinal());
+    return sighting;
+  }
+  const auto look = [&] {
+    Result result = LookForCapture(sighting);
+    if (!result.ok() || sighting.graph) return result;
+    unsigned long long number = 0;  // NOLINT(google-runtime-int)
+    result = Cu().StreamGetId(AsStream(handle), &number);
+    sighting.identity = number + 1;
+    return result;
+  };
+  (handle == kPerThreadStream ? Within(*Nearest(), look)
+                              : WithinIfNeeded(home_ ? *home_ : *contexts_.front(), look))
+      .Check();
+  return sighting;
+}
+
+std::unique_ptr<DriverStream> Streams::Follow(const Sighting& sighting) {
+  if (sighting.graph) return std::make_unique<Source>(Covered(), sighting.handle);
+  if (sighting.handle == kLegacyStream) return Wrap(kLegacyStream);
+  return std::make_unique<Source>(Contexts{ContextOf(sighting.handle)}, sighting.handle);
+}
+
+std::unique_ptr<DriverStream> Streams::FollowAllWork() {
+  return std::make_unique<Source>(Covered(), 0);
+}
+
+void Streams::AnnounceCapture(bool ended) { cuda::AnnounceCapture(ended); }
+
+bool Streams::AnyCapture() noexcept {
+  if (home_) return cuda::AnyCapture(*home_);
+  return std::ranges::any_of(contexts_,
+                             [](const auto& context) { return cuda::AnyCapture(*context); });
+}
+
+Status OrderAfter(const StreamWait& wait) noexcept {
+  Source* awaited = SourceOf(wait.awaited_stream);
+  std::optional<Result> result;
+  if (awaited != nullptr && wait.waiters_stream.source != nullptr) {
+    awaited->Mark(wait.point, 0);
+    result = OnStream(wait.waiters_stream,
+                      [&](CUstream waiter) { return awaited->MakeWait(waiter, wait.point); });
+  }
+  return result ? result->status()
+                : Status::Failed("one of the streams is capturing, or is not a CUDA stream");
+}
+
+std::optional<Result> OnStream(StreamRef stream,
+                               const std::function<Result(CUstream)>& calls) noexcept {
+  std::optional<Result> outcome;
+  Source* source = SourceOf(stream.source);
+  if (source == nullptr) return outcome;
+  source->WithHandle(stream.handle, [&](CUstream handle) {
+    bool capturing = false;
+    const Result result = Within(source->context(), [&] {
+      capturing = MayBeCapturing(handle);
+      return capturing ? Result() : calls(handle);
+    });
+    if (!capturing) outcome = result;
+  });
+  return outcome;
+}
+
+}  // namespace memweir::cuda

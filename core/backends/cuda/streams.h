@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "core/backends/cuda/context.h"
+
+namespace memweir::cuda {
+
+// The streams of one pool, which may be on any GPU.
+class Streams final : public StreamDriver {
+ public:
+  // Pinned memory has no GPU of its own, and no `home`.
+  Streams(Contexts contexts, std::shared_ptr<Context> home)
+      : contexts_(std::move(contexts)), home_(std::move(home)) {}
+
+  std::unique_ptr<DriverStream> Wrap(uint64_t handle) override;
+  Sighting Look(uint64_t handle) override;
+  std::unique_ptr<DriverStream> Follow(const Sighting& sighting) override;
+  std::unique_ptr<DriverStream> FollowAllWork() override;
+  void AnnounceCapture(bool ended) override;
+  [[nodiscard]] bool AnyCapture() noexcept override;
+
+  // The pool's GPU; without one, this thread's, else one that has a context, else the first.
+  [[nodiscard]] const std::shared_ptr<Context>& Nearest() const noexcept;
+
+ private:
+  [[nodiscard]] const std::shared_ptr<Context>& ContextOf(uint64_t handle) const;
+  [[nodiscard]] Contexts Covered() const { return home_ ? Contexts{home_} : contexts_; }
+
+  Contexts contexts_;
+  std::shared_ptr<Context> home_;
+};
+
+Status OrderAfter(const StreamWait& wait) noexcept;
+
+// Runs `calls` on the stream, in its context. Nothing if it is capturing, or has no good handle.
+std::optional<Result> OnStream(StreamRef stream,
+                               const std::function<Result(CUstream)>& calls) noexcept;
+
+}  // namespace memweir::cuda
