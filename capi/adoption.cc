@@ -36,7 +36,11 @@ void Device_MapFile(MW_Device_MapFile_Args& args) {
                           .account = pool.KeyHere(Unwrap(args.account), Access::kAccount),
                           .tag = OptionalText(args.tag)};
   Grant grant = AdoptInPlace(*pool, adoption, owner);
-  if (grant.key == 0) grant = UploadFile(*pool, adoption, file);
+  if (grant.key == 0) {
+    grant = UploadFile(*pool, adoption, file);
+  } else if (adoption.read_only) {
+    file.ForgiveWrites();  // Only now: a driver would have copied every page of a writable mapping.
+  }
   args.buffer = Wrap<MW_Buffer>(pool.HandleFor(grant.key));
   args.address = grant.address;
 }

@@ -89,6 +89,10 @@ void MappedFile::DropResident() const noexcept {
   madvise(AsPointer(address_ - lead_), lead_ + size_, MADV_DONTNEED);
 }
 
+void MappedFile::ForgiveWrites() const noexcept {
+  if (address_ != 0) mprotect(AsPointer(address_ - lead_), lead_ + size_, PROT_READ | PROT_WRITE);
+}
+
 MappedFile::~MappedFile() {
   if (address_ != 0) ReleaseAddresses(address_ - lead_, lead_ + size_);
 }

@@ -23,6 +23,8 @@ class MappedFile : Immovable {
 
   // Makes the pages that have been read non-resident again. None may have been written.
   void DropResident() const noexcept;
+  // Some frameworks write to what they were told is read-only. From now on that only copies a page.
+  void ForgiveWrites() const noexcept;
 
  private:
   Address address_ = 0;

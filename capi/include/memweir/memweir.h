@@ -608,7 +608,7 @@ typedef struct MW_Buffer_Info_Args {
   uint64_t size;         /* out. As requested. */
   uint64_t active_bytes; /* out. As rounded: its share of the active bytes. 0 for a crop. */
   bool host_accessible;  /* out. The address is a pointer that the CPU can use. */
-  bool read_only;        /* out. Writing to it is a fault. */
+  bool read_only;        /* out. It must not be written. */
   bool wrapped;          /* out. Adopted in place, not taken from the pool. */
   bool mappable;         /* out */
   MW_Buffer* owner;      /* out. A crop's root, else the buffer itself. It adds no reference. */
