@@ -4,8 +4,9 @@ execute_process(COMMAND ${NM} --dynamic --defined-only ${LIBRARY}
                 OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
 # Symbols of type A name the versions of a version script.
 string(REGEX REPLACE "[0-9a-f]+ A [^\n]*\n" "" symbols "${symbols}")
+string(REGEX REPLACE "[0-9a-f]+ T MW_Torch_[A-Za-z]+(@[^\n]*)?\n" "" symbols "${symbols}")
 if(NOT symbols MATCHES "^[0-9a-f]+ T MW_GetApi(@[^\n]*)?\n$")
-  message(SEND_ERROR "Only MW_GetApi may be exported, but these are:\n${symbols}")
+  message(SEND_ERROR "Only MW_GetApi and PyTorch's hooks may be exported, but these are:\n${symbols}")
 endif()
 
 execute_process(COMMAND ${CMAKE_COMMAND} -E env LC_ALL=C ${READELF} --dynamic ${LIBRARY}

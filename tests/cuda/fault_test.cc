@@ -1,5 +1,4 @@
 #include <map>
-#include <optional>
 #include <sstream>
 
 #include "tests/cuda/rig.h"
@@ -56,8 +55,8 @@ void Exercise(const std::string& name, const TemporaryFile& file, Fault& fault) 
   {
     Lane native(device, Way::kNative);
     Lane other(device, Way::kNative);
-    Stream made;
-    fault.During([&] { made = Stream(MW_CALL(Stream_Create, .device = device).stream); });
+    Owned<MW_Stream> made;
+    fault.During([&] { made = Owned(MW_CALL(Stream_Create, .device = device).stream); });
     Lane wrapped(device, Way::kWrapped);
     for (Lane* lane : {&wrapped, &native, &wrapped}) {
       fault.During([&] { lane->CycleBusy(40 * kMiB); });

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "tests/cuda/rig.h"
