@@ -144,7 +144,7 @@ def test_a_bad_request_names_its_cause_and_changes_nothing(sim, arguments, cause
         {"nbytes": 1.5},
         {"nbytes": None},
         {"nbytes": True},
-        {"stream": 0},
+        {"stream": "default"},
         {"account": "a"},
         {"tag": 3},
     ],

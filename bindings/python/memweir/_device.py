@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from memweir import _native
@@ -25,7 +26,7 @@ from memweir._statistics import (
     MemoryStats,
     PjrtMemoryStats,
 )
-from memweir._stream import Stream
+from memweir._stream import AnyStream, CudaStream, Stream, cuda_stream_handle
 from memweir._units import Size, format_size
 from memweir._vulkan import VulkanHandles
 
@@ -54,7 +55,7 @@ class Device:
         self,
         nbytes: Size,
         alignment: Size = 256,
-        stream: Stream | None = None,
+        stream: AnyStream | None = None,
         tag: str | None = None,
         account: Account | None = None,
         properties: Properties | None = None,
@@ -76,7 +77,7 @@ class Device:
     def free_address(
         self,
         address: int,
-        stream: Stream | None = None,
+        stream: AnyStream | None = None,
         *,
         point: int | None = None,
         after_all_work: bool = False,
@@ -97,8 +98,8 @@ class Device:
         """Map a file, or a range of it, in place. It counts as wrapped, and against no budget.
 
         It is read-only unless `copy_on_write`. The file never changes, and must not be shortened
-        while it is mapped. Where a Vulkan driver will not take the mapping, the bytes are uploaded
-        into an ordinary buffer instead.
+        while it is mapped. Where the driver will not take the mapping, and on a CUDA GPU with
+        memory of its own, the bytes are uploaded into an ordinary buffer instead.
         """
         return _native.map_file(
             self._handle, os.fsencode(path), offset, size, bool(copy_on_write), tag, account
@@ -139,7 +140,7 @@ class Device:
         self,
         *,
         wait: Callable[[int, float], int] | None = None,
-        native: int | None = None,
+        native: int | CudaStream | None = None,
         release: Callable[[], object] | None = None,
     ) -> Stream:
         """Make a timeline, which the caller advances as its work finishes.
@@ -150,12 +151,27 @@ class Device:
         On Vulkan, a stream without `wait` is a timeline semaphore that the pool reads by itself:
         the caller's `native`, or else a new one. `release` runs once the stream is closed and its
         work has finished; the caller's semaphore must last until then.
+
+        On CUDA it is likewise the caller's stream or a new one, and takes work without `submit`. A
+        framework's stream is kept alive; a raw handle must last until this one is closed.
         """
         if wait is not None:
             require_callable(wait, "wait")
         if release is not None:
             require_callable(release, "release")
+        if native is not None and not isinstance(native, int) and self._name.startswith("cuda"):
+            release = _holding(native, release)
+            native = cuda_stream_handle(native)
         return Stream(_native.StreamHandle(self._handle, wait, native, release))
+
+    @contextmanager
+    def announce_capture(self) -> Iterator[None]:
+        """Go around a CUDA graph capture on a raw stream, so that nothing here invalidates it."""
+        self._handle.announce_capture(False)
+        try:
+            yield
+        finally:
+            self._handle.announce_capture(True)
 
     def create_account(self, name: str, *, limit: Size | None = None, reserve: Size = 0) -> Account:
         """Make a named budget. `reserve` is room set aside now, which nobody else can take."""
@@ -276,3 +292,11 @@ class Device:
             f"{format_size(stats.active_bytes)} active, "
             f"{format_size(stats.reserved_bytes)} reserved>"
         )
+
+
+def _holding(kept: object, release: Callable[[], object] | None) -> Callable[[], object]:
+    def release_and_drop(_kept: object = kept) -> None:
+        if release is not None:
+            release()
+
+    return release_and_drop

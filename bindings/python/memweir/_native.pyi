@@ -6,7 +6,7 @@ from memweir._errors import Error
 from memweir._mapping import Mapping
 from memweir._properties import Properties
 from memweir._statistics import Region
-from memweir._stream import Stream
+from memweir._stream import AnyStream
 from memweir._units import Size
 from memweir._vulkan import VulkanHandles
 
@@ -65,7 +65,7 @@ class Buffer:
 
     def free(
         self,
-        stream: Stream | None = None,
+        stream: AnyStream | None = None,
         *,
         point: int | None = None,
         after_all_work: bool = False,
@@ -74,7 +74,7 @@ class Buffer:
 
     def reclaim(
         self,
-        stream: Stream | None = None,
+        stream: AnyStream | None = None,
         *,
         point: int | None = None,
         after_all_work: bool = False,
@@ -108,7 +108,7 @@ class Buffer:
     def download_into(self, target: Any, offset: Size = 0) -> None:
         """Fill a contiguous, writable object from the buffer."""
 
-    def record_use(self, stream: Stream, /) -> None:
+    def record_use(self, stream: AnyStream, /, *, wait: bool = False) -> None:
         """Declare that a further stream uses the buffer, so that reuse waits for it too."""
 
     def detach(self) -> int:
@@ -128,6 +128,7 @@ class DeviceHandle:
     def close(self) -> None: ...
     def set_budget(self, budget: Size | None, /) -> None: ...
     def trim(self, keep: Size | None, idle_only: bool, /) -> int: ...
+    def announce_capture(self, ended: bool) -> None: ...
     def add_failure_handler(self, handler: Callable[[_Fields, int], bool], /) -> int: ...
     def add_log_sink(self, sink: Callable[[str, int, int, str | None], bool], /) -> int: ...
 
@@ -136,7 +137,7 @@ class StreamHandle:
         self,
         device: DeviceHandle,
         wait: Callable[[int, float], int] | None,
-        native: int | None,
+        native: object,
         release: Callable[[], object] | None,
         /,
     ) -> None: ...
@@ -190,7 +191,7 @@ def allocate(
     device: DeviceHandle,
     size: Size,
     alignment: Size,
-    stream: Stream | None,
+    stream: AnyStream | None,
     tag: str | None,
     account: Account | None,
     properties: Properties | None,
@@ -202,7 +203,7 @@ def conform(
 def free_address(
     device: DeviceHandle,
     address: int,
-    stream: Stream | None,
+    stream: AnyStream | None,
     point: int | None,
     after_all_work: bool,
     /,

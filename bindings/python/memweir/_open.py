@@ -35,7 +35,8 @@ def open_device(name: str, *, vulkan: VulkanHandles | None = None, **settings: S
 
     The settings are `budget`, `mode`, `park_timeout_ms`, `idle_release_ms`, `track_failures`,
     `min_block_size`, `max_block_size`, `max_block_count` and `nearest_multiple`; on the host also
-    `huge_pages`; on simulated devices also `capacity` and `granularity`. None means the default.
+    `huge_pages`; on simulated devices also `capacity` and `granularity`; on "cuda:N" also
+    `peer_access`. None means the default.
 
     With `vulkan`, a pool named "vulkan:N" works on the caller's own Vulkan objects.
     """

@@ -176,7 +176,7 @@ class DeviceInfo(Record):
     """How an open device works."""
 
     name: str
-    mode: Literal["pages", "blocks"]
+    mode: Literal["pages", "blocks", "async"]
     fallback_reason: str | None
     """Why the pool went from pages to blocks."""
     host_accessible: bool

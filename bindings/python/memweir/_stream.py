@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any, Protocol, TypeAlias
+
 from memweir import _native
-from memweir._errors import Error
+from memweir._errors import Error, ErrorCode
+
+_LEGACY_CUDA_STREAM = 1
 
 
 class Stream:
@@ -11,7 +15,7 @@ class Stream:
 
     Made by `Device.create_stream`. Its live buffers keep it open. When it is dropped nobody can
     advance it any more, so its work counts as finished, unless the pool can ask: it has a `wait`
-    function, or is a Vulkan semaphore.
+    function, or is a Vulkan semaphore or a CUDA stream.
     """
 
     def __init__(self, handle: _native.StreamHandle) -> None:
@@ -40,7 +44,7 @@ class Stream:
 
     @property
     def native(self) -> int | None:
-        """Its VkSemaphore, for work to signal with the points. Ours lasts as long as the stream."""
+        """Its CUstream, or its VkSemaphore for work to signal. Ours lasts as long as the stream."""
         return self._handle.query()[2] or None
 
     def close(self) -> None:
@@ -59,3 +63,33 @@ class Stream:
         except Error:
             return "<memweir.Stream, closed>"
         return f"<memweir.Stream, submitted {submitted}, completed {completed}>"
+
+
+class CudaStream(Protocol):
+    """A stream of PyTorch, CuPy, Numba or cuda.core."""
+
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+AnyStream: TypeAlias = Stream | CudaStream | int
+
+
+def cuda_stream_handle(stream: Any) -> int:
+    """The CUstream of a framework's stream, or of a raw handle."""
+    if isinstance(stream, int) and not isinstance(stream, bool):
+        if stream == 0:
+            raise Error(
+                "the CUDA stream 0 is ambiguous: pass 1 for the legacy default stream, or 2 for "
+                "the per-thread one",
+                ErrorCode.INVALID_ARGUMENT,
+            )
+        return int(stream)
+    if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
+        handle = (protocol() if callable(protocol) else protocol)[1]
+    else:  # PyTorch and CuPy, before they had the protocol.
+        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", None))
+    if not isinstance(handle, int):
+        raise TypeError(
+            f"stream must be a memweir.Stream or a CUDA stream, not {type(stream).__name__}"
+        )
+    return handle or _LEGACY_CUDA_STREAM

@@ -38,9 +38,13 @@ py::object Allocate(const DeviceHandle& device, py::handle size, py::handle alig
       MEMWEIR_ARGS(MW_Device_Allocate, .device = device.Get(), .size = ToBytes(size, "the size"),
                    .alignment = ToAlignment(alignment), .stream = StreamIn(stream_owner),
                    .account = AccountIn(account_owner), .tag = ToOptionalText(tag, "the tag"),
-                   .cached_only = true, .properties = wanted ? &*wanted : nullptr);
-  // The cache answers faster than the GIL can be dropped and taken again.
-  Check(Api().MW_Device_Allocate(&args));
+                   .cached_only = true, .properties = wanted ? &*wanted : nullptr,
+                   .native_stream = NativeStreamIn(stream_owner));
+  // The cache answers faster than the GIL can be dropped and taken again. But CUDA's driver is
+  // asked about the stream, and may be waiting for a callback that needs the GIL.
+  if (!device.IsCuda()) {
+    Check(Api().MW_Device_Allocate(&args));
+  }
   if (args.buffer == nullptr) {
     args.cached_only = false;
     args.reclaim = CollectGarbage;
@@ -48,7 +52,7 @@ py::object Allocate(const DeviceHandle& device, py::handle size, py::handle alig
   }
   return WrapBuffer({.device = args.device,
                      .handle = args.buffer,
-                     .has_properties = wanted.has_value(),
+                     .calls_driver = wanted.has_value() || device.IsCuda(),
                      .stream = stream_owner,
                      .account = account_owner,
                      .size = args.size});
@@ -82,6 +86,7 @@ py::object MapFile(const DeviceHandle& device, const std::string& path, py::hand
   return WrapBuffer({.device = mapped.device,
                      .handle = mapped.buffer,
                      .wrapped = info.wrapped,
+                     .calls_driver = device.IsCuda(),
                      .account = account_owner,
                      .size = info.size});
 }
@@ -90,6 +95,10 @@ py::object MapFile(const DeviceHandle& device, const std::string& path, py::hand
 py::object Adopt(const DeviceHandle& device, const py::memoryview& view,
                  const py::function& release, py::handle tag, py::handle account) {
   const Py_buffer& memory = *PyMemoryView_GET_BUFFER(view.ptr());
+  if (device.IsCuda() && !MEMWEIR_CALL(MW_Device_Info, .device = device.Get()).host_accessible) {
+    throw BindingError(MW_Error_Code_INVALID_ARGUMENT,
+                       "a GPU cannot adopt host memory; adopt it on \"cuda-pinned\", or upload it");
+  }
   const py::object account_owner = AccountOwner(account);
   const auto adopted = HandOver(release, [&] {
     return MEMWEIR_CALL_WITHOUT_GIL(

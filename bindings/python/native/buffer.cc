@@ -42,7 +42,7 @@ Buffer::Buffer(const BufferOrigin& origin)
       handle_(origin.handle),
       size_(origin.size),
       wrapped_(origin.wrapped),
-      has_properties_(origin.has_properties),
+      calls_driver_(origin.calls_driver),
       stream_(py::reinterpret_borrow<py::object>(origin.stream)),
       account_(py::reinterpret_borrow<py::object>(origin.account)),
       root_(py::reinterpret_borrow<py::object>(origin.root)) {
@@ -92,8 +92,12 @@ uint64_t Buffer::RangeSize(uint64_t offset, py::handle size) const {
   return length;
 }
 
-void Buffer::RecordUse(py::object stream) {
-  MEMWEIR_CALL(MW_Buffer_RecordUse, .buffer = Get(), .stream = StreamIn(stream));
+void Buffer::RecordUse(py::object stream, bool wait) {
+  MEMWEIR_CALL_WITHOUT_GIL(MW_Buffer_RecordUse, .buffer = Get(), .stream = StreamIn(stream),
+                           .native_stream = NativeStreamIn(stream), .wait = wait);
+  if (NativeStreamIn(stream) != 0) {
+    return;
+  }
   std::vector<py::object>& streams = (root_ ? BufferIn(root_) : *this).other_streams_;
   for (const py::object& known : streams) {
     if (known.is(stream)) {
@@ -211,18 +215,20 @@ void Buffer::RequireLive(const char* mistake) const {
 MW_Buffer_Free_Args Buffer::FreeArgs(const FreeOrder& order) const {
   return MEMWEIR_ARGS(MW_Buffer_Free, .buffer = handle_, .stream = StreamIn(order.stream),
                       .point = order.point, .after_all_work = order.after_all_work,
-                      .reclaim = order.reclaim);
+                      .reclaim = order.reclaim, .native_stream = NativeStreamIn(order.stream));
 }
 
 // A plain free only updates the cache, and giving up the GIL would cost more than the call.
 MW_Error* Buffer::CallFree(MW_Buffer_Free_Args& args) const {
-  const bool plain = !wrapped_ && !has_properties_ && !root_ && !stream_ &&
-                     other_streams_.empty() && args.stream == nullptr && !args.after_all_work &&
-                     !args.reclaim;
+  const bool plain = !wrapped_ && !calls_driver_ && !root_ && !stream_ && other_streams_.empty() &&
+                     args.stream == nullptr && !args.after_all_work && !args.reclaim;
   return plain ? Api().MW_Buffer_Free(&args) : InvokeWithoutGil(Api().MW_Buffer_Free, args);
 }
 
 void Buffer::Defer(FreeOrder order) {
+  if (NativeStreamIn(order.stream) != 0) {  // The handle may be dead when the last view ends.
+    RecordUse(std::exchange(order.stream, {}), false);
+  }
   if (order.stream && order.stream.cast<const StreamHandle&>().Device() != device_) {
     throw BindingError(MW_Error_Code_INVALID_ARGUMENT, "the stream belongs to another device");
   }
@@ -259,16 +265,20 @@ void Buffer::DropOwners() {
   }
 }
 
-void FreeAddress(MW_Device* device, uint64_t address, FreeOrder order) {
+void FreeAddress(const DeviceHandle& owner, uint64_t address, FreeOrder order) {
+  MW_Device* device = owner.Get();
   const auto viewed = ViewedBuffers().find({device, address});
   if (viewed != ViewedBuffers().end()) {
     viewed->second->Free(std::move(order));
     return;
   }
-  // With the GIL, or a view could begin between the search and the free.
-  MEMWEIR_CALL(MW_Buffer_Free, .device = device, .address = address,
-               .stream = StreamIn(order.stream), .point = order.point,
-               .after_all_work = order.after_all_work);
+  auto args = MEMWEIR_ARGS(MW_Buffer_Free, .device = device, .address = address,
+                           .stream = StreamIn(order.stream), .point = order.point,
+                           .after_all_work = order.after_all_work,
+                           .native_stream = NativeStreamIn(order.stream));
+  // With the GIL where that is safe, so that no view can begin between the search and the free.
+  Check(owner.IsCuda() ? InvokeWithoutGil(Api().MW_Buffer_Free, args)
+                       : Api().MW_Buffer_Free(&args));
 }
 
 }  // namespace memweir::python

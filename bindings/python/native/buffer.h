@@ -7,11 +7,13 @@
 
 namespace memweir::python {
 
+class DeviceHandle;
+
 struct BufferOrigin {
   MW_Device* device;
   MW_Buffer* handle;
   bool wrapped;
-  bool has_properties;
+  bool calls_driver;   // Even a plain free of it may.
   py::handle stream;   // Its owner, or null.
   py::handle account;  // Its owner, or null.
   py::handle root;     // For a crop, the memweir.Buffer that owns the memory; else null.
@@ -54,7 +56,7 @@ class Buffer {
   // The size of the range that starts at `offset`: `size`, or the rest if that is None.
   [[nodiscard]] uint64_t RangeSize(uint64_t offset, py::handle size) const;
 
-  void RecordUse(py::object stream);
+  void RecordUse(py::object stream, bool wait);
   void Retain();
   void Free(FreeOrder order);
   uint64_t Detach();
@@ -77,7 +79,7 @@ class Buffer {
   MW_Buffer* handle_;
   uint64_t size_;
   bool wrapped_;
-  bool has_properties_;
+  bool calls_driver_;
   State state_ = State::kLive;
   size_t num_retains_ = 0;  // The references beyond the first.
   size_t num_views_ = 0;
@@ -90,6 +92,6 @@ class Buffer {
   FreeOrder deferred_;
 };
 
-void FreeAddress(MW_Device* device, uint64_t address, FreeOrder order);
+void FreeAddress(const DeviceHandle& owner, uint64_t address, FreeOrder order);
 
 }  // namespace memweir::python

@@ -177,12 +177,15 @@ PyObject* DownloadIntoMethod(PyObject* self, PyObject* positional, PyObject* key
   });
 }
 
-PyObject* RecordUseMethod(PyObject* self, PyObject* stream) {
+PyObject* RecordUseMethod(PyObject* self, PyObject* positional, PyObject* keywords) {
   return ResultOrNull([&] {
+    PyObject* stream = nullptr;
+    int wait = 0;
+    ParseArguments<3>(positional, keywords, "O|$p:record_use", {"", "wait"}, &stream, &wait);
     if (stream == Py_None) {
       throw py::type_error("stream must be a memweir.Stream, not None");
     }
-    BufferIn(self).RecordUse(StreamOwner(stream));
+    BufferIn(self).RecordUse(StreamOwner(stream), wait != 0);
     return py::none();
   });
 }
@@ -270,8 +273,8 @@ PyTypeObject* CreateBufferType() {
       {"download_into", WithKeywords(DownloadIntoMethod), kKeywords,
        "download_into($self, /, target, offset=0)\n--\n\n"
        "Fill a contiguous, writable object from the buffer."},
-      {"record_use", RecordUseMethod, METH_O,
-       "record_use($self, stream, /)\n--\n\n"
+      {"record_use", WithKeywords(RecordUseMethod), kKeywords,
+       "record_use($self, stream, /, *, wait=False)\n--\n\n"
        "Declare that a further stream uses the buffer, so that reuse waits for that stream too."},
       {"detach", DetachMethod, METH_NOARGS,
        "detach($self, /)\n--\n\n"
@@ -321,7 +324,7 @@ PyTypeObject* CreateBufferType() {
 void FreeAddressFunction(const DeviceHandle& device, py::handle address, py::handle stream,
                          py::handle point, bool after_all_work) {
   FreeOrder order = ToFreeOrder(stream, point, after_all_work);
-  FreeAddress(device.Get(), ToCount(address, "address"), std::move(order));
+  FreeAddress(device, ToCount(address, "address"), std::move(order));
 }
 
 }  // namespace

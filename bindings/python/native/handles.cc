@@ -1,6 +1,7 @@
 #include "handles.h"
 
 #include <set>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -51,6 +52,10 @@ uint64_t Trim(const DeviceHandle& device, py::handle keep, bool idle_only) {
       .released_bytes;
 }
 
+void AnnounceCapture(const DeviceHandle& device, bool ended) {
+  MEMWEIR_CALL(MW_Device_AnnounceCapture, .device = device.Get(), .ended = ended);
+}
+
 py::tuple Query(const StreamHandle& stream) {
   const auto state = MEMWEIR_CALL_WITHOUT_GIL(MW_Stream_Query, .stream = stream.Get());
   return py::make_tuple(state.submitted, state.completed, state.native);
@@ -92,6 +97,7 @@ DeviceHandle::DeviceHandle(py::handle name, const py::list& settings, bool is_pr
                                      .is_private = is_private,
                                      .vulkan = vulkan.is_none() ? nullptr : &lent)
                 .device;
+  is_cuda_ = std::string_view(ToText(name, "the device's name")).starts_with("cuda");
 }
 
 DeviceHandle::~DeviceHandle() { Close(); }
@@ -203,7 +209,14 @@ void AccountHandle::Close() {
 }
 
 py::object StreamOwner(py::handle stream) {
-  return OwnerInside<StreamHandle>(stream, "stream", "Stream");
+  if (stream.is_none()) {
+    return {};
+  }
+  static const py::handle kAttribute = PyUnicode_InternFromString("_handle");
+  const py::object owner = py::getattr(stream, kAttribute, py::none());
+  return py::isinstance<StreamHandle>(owner)
+             ? owner
+             : py::module_::import("memweir._stream").attr("cuda_stream_handle")(stream);
 }
 
 py::object AccountOwner(py::handle account) {
@@ -211,7 +224,11 @@ py::object AccountOwner(py::handle account) {
 }
 
 MW_Stream* StreamIn(py::handle owner) {
-  return owner ? owner.cast<const StreamHandle&>().Get() : nullptr;
+  return owner && !PyLong_Check(owner.ptr()) ? owner.cast<const StreamHandle&>().Get() : nullptr;
+}
+
+uint64_t NativeStreamIn(py::handle owner) {
+  return owner && PyLong_Check(owner.ptr()) ? ToCount(owner, "a CUDA stream's handle") : 0;
 }
 
 MW_Account* AccountIn(py::handle owner) {
@@ -227,6 +244,7 @@ void BindHandles(py::module_& module) {
       .def("destroy", &DeviceHandle::Destroy)
       .def("set_budget", &SetBudget)
       .def("trim", &Trim)
+      .def("announce_capture", &AnnounceCapture)
       .def("add_failure_handler", &AddFailureHandler)
       .def("add_log_sink", &AddLogSink);
   py::class_<StreamHandle>(module, "StreamHandle")

@@ -23,11 +23,13 @@ class DeviceHandle : Handle {
   DeviceHandle(py::handle name, const py::list& settings, bool is_private, py::handle vulkan);
   ~DeviceHandle();
   [[nodiscard]] MW_Device* Get() const;
+  [[nodiscard]] bool IsCuda() const { return is_cuda_; }
   void Close();
   py::tuple Destroy();
 
  private:
   MW_Device* device_ = nullptr;  // Null once closed or destroyed.
+  bool is_cuda_ = false;
 };
 
 class StreamHandle : Handle {
@@ -79,12 +81,14 @@ py::object OwnerInside(py::handle wrapper, const char* name, const char* type_na
   return owner;
 }
 
-// The owner inside a memweir.Stream or memweir.Account, or null for None.
+// The owner inside a memweir.Stream or memweir.Account, or null for None. A raw CUDA stream has no
+// owner, and its handle stands in as an int.
 py::object StreamOwner(py::handle stream);
 py::object AccountOwner(py::handle account);
 
 // The handle of such an owner, or null.
 MW_Stream* StreamIn(py::handle owner);
+uint64_t NativeStreamIn(py::handle owner);
 MW_Account* AccountIn(py::handle owner);
 
 void BindHandles(py::module_& module);

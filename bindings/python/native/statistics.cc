@@ -1,4 +1,5 @@
 // Everything that is only read. Each result is a dict with the fields of its Python dataclass.
+#include <array>
 #include <string>
 #include <vector>
 
@@ -72,7 +73,8 @@ py::dict DeviceInfo(const DeviceHandle& device) {
   const auto info = MEMWEIR_CALL(MW_Device_Info, .device = device.Get());
   py::dict fields;
   fields["name"] = FromText(info.name);
-  fields["mode"] = info.mode == MW_PoolMode_PAGES ? "pages" : "blocks";
+  constexpr std::array kModes = {"", "pages", "blocks", "async"};
+  fields["mode"] = kModes.at(info.mode);
   fields["fallback_reason"] = FromOptionalText(info.fallback_reason);
   MEMWEIR_COPY_FIELD(fields, info, host_accessible);
   MEMWEIR_COPY_FIELD(fields, info, granularity_bytes);
