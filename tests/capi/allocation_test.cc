@@ -137,7 +137,7 @@ TEST_CASE("An address that starts no live buffer of the device is refused") {
 }
 
 TEST_CASE("A request for cached memory only is served from the cache or not at all") {
-  ON_SHAREABLE_DEVICES();
+  ON_EVERY_DEVICE_BUT(kOwnBackend, kCudaAsync);  // Only a driver call reaches its cache.
   const Device device = Device::Private(name);
   const auto from_cache = [&](uint64_t size) {
     return Buffer(
@@ -173,7 +173,7 @@ TEST_CASE("A first tiny request reserves little, and a loop that never polls sta
   const Stream stream = device.CreateStream();
   device.Cycle(24, {.stream = stream});
   const uint64_t reserved = device.Stats().reserved_bytes;
-  CHECK(reserved <= 4 * kMiB);
+  CHECK(reserved <= (name == kCudaAsync ? 32 : 4) * kMiB);  // There the driver picks the size.
 
   for (int i = 0; i < 20'000; ++i) device.Cycle(64 * kKiB, {.stream = stream});
   CHECK(device.Stats().peak_reserved_bytes == reserved);

@@ -10,7 +10,7 @@ namespace memweir::test {
 namespace {
 
 TEST_CASE("Limits on blocks imply a pool of blocks, and can be read back") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"min_block_size=6MiB", "max_block_size=5GiB",
                                                "max_block_count=7", "nearest_multiple=32"});
   const auto info = device.Info();
@@ -31,7 +31,7 @@ TEST_CASE("A limit of zero is no limit") {
 }
 
 TEST_CASE("Sizes of 2 GiB and more come from the environment unharmed") {
-  ON_SHAREABLE_DEVICES();
+  ON_EVERY_DEVICE_BUT(kOwnBackend, kCudaAsync);  // Limits on blocks contradict async mode.
   const Variable budget("MEMWEIR_BUDGET", "6442450944");
   const Variable least("MEMWEIR_MIN_BLOCK_SIZE", "64MiB");
   const Variable most("MEMWEIR_MAX_BLOCK_SIZE", "4GiB");
@@ -66,7 +66,7 @@ TEST_CASE("A Vulkan device's own variable comes before that of all Vulkan device
 }
 
 TEST_CASE("Limits that are malformed or contradict each other are refused by name") {
-  ON_SHAREABLE_DEVICES();
+  ON_EVERY_DEVICE_BUT(kOwnBackend, kCudaAsync);  // Limits on blocks contradict async mode.
   for (const Settings& settings :
        std::vector<Settings>{{"min_block_size=8MiB", "max_block_size=4MiB"},
                              {"min_block_size=8MiB", "budget=4MiB"},
@@ -87,7 +87,7 @@ TEST_CASE("Limits on blocks contradict a pool of pages") {
 }
 
 TEST_CASE("A request above the largest block is out of range, and is no lack of memory") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"max_block_size=8MiB"});
   CHECK(device.TryAllocate(8 * kMiB).message() == "");
   const std::string before = device.State();
@@ -98,7 +98,7 @@ TEST_CASE("A request above the largest block is out of range, and is no lack of 
 }
 
 TEST_CASE("At the most blocks, a request takes an empty one's place or is refused") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"max_block_count=2"});
   const Buffer first = device.Allocate(2 * kMiB, {.properties = &kDedicated});
   Buffer second = device.Allocate(2 * kMiB, {.properties = &kDedicated});
@@ -110,7 +110,7 @@ TEST_CASE("At the most blocks, a request takes an empty one's place or is refuse
 }
 
 TEST_CASE("The smallest block does not take the pool past its budget") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"budget=12MiB", "min_block_size=8MiB"});
   const Buffer first = device.Allocate(8 * kMiB);
   CHECK(device.TryAllocate(kMiB).code() == MW_Error_Code_RESOURCE_EXHAUSTED);
@@ -118,7 +118,7 @@ TEST_CASE("The smallest block does not take the pool past its budget") {
 }
 
 TEST_CASE("Requests of random shape never pass a limit, not even by one block") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(
       name, {"budget=31MiB", "min_block_size=4MiB", "max_block_size=8MiB", "max_block_count=5"});
   int wrong_sizes = 0;

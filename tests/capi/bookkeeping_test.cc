@@ -29,9 +29,7 @@ struct Books {
 
   Device Open(const std::string& name) {
     const MW_HostAllocator allocator = Allocator();
-    return Device(
-        MW_CALL(Device_Open, .name = name.c_str(), .is_private = true, .bookkeeping = &allocator)
-            .device);
+    return Device::WithBookkeeping(name, allocator);
   }
 };
 

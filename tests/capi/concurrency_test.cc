@@ -151,7 +151,7 @@ TEST_CASE("Threads map regions of one block at once", "[threads]") {
 }
 
 TEST_CASE("A request outwaits another thread's trim, even if it may not park", "[threads]") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"budget=64MiB", kNeverPark});
   device.Cycle(64 * kMiB);
   struct Race {

@@ -107,7 +107,7 @@ TEST_CASE("A crop keeps its bytes after its owner is freed and its device closed
 }
 
 TEST_CASE("A stream that uses a crop holds its owner's memory") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"budget=8MiB", kNeverPark});
   const Stream stream = device.CreateStream();
   for (const bool recorded : {false, true}) {

@@ -115,6 +115,7 @@ TEST_CASE("Buffers, streams and accounts outlast their device") {
   stream.Submit();
   buffer.Free();
   stream.Advance();
+  if (IsCuda(name)) CHECK_FALSE(stream.IsBusy());  // The pool learns of it only by asking.
   CHECK(account.Stats().active_bytes == 0);
   account.Close();
 }

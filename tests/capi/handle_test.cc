@@ -73,7 +73,7 @@ TEST_CASE("A stream or account that has ended is an error, even after another ha
   CheckError(MW_TRY(Account_Close, .account = stale_account), kInvalid, "account");
 
   CHECK(device.State() == before);
-  CHECK(stream.Query().submitted == 0);
+  CHECK_FALSE(stream.IsBusy());
   CHECK(account.Stats().num_allocs == 0);
 }
 

@@ -23,7 +23,7 @@ Hook AddSink(const Device& device, Sink sink) {
 }
 
 TEST_CASE("The log accounts for every byte that is obtained and released") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name);
   std::map<std::string, uint64_t> bytes;
   std::string failures;

@@ -30,7 +30,7 @@ TEST_CASE("Live data that fills the device is exhaustion") {
 }
 
 TEST_CASE("Holes that cannot be joined are fragmentation") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"budget=16MiB"});
   std::vector<Buffer> buffers = device.AllocateMany(64, 256 * kKiB);
   for (size_t i = 0; i < buffers.size(); i += 2) buffers[i].Free();
@@ -52,7 +52,7 @@ TEST_CASE("Without pages, large holes under a full budget are fragmentation too"
 }
 
 TEST_CASE("Frees whose work has not finished are in flight") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"budget=64MiB", kNeverPark});
   const Stream stalled = device.CreateStream();
   const Buffer live = device.Allocate(24 * kMiB);
@@ -72,7 +72,9 @@ TEST_CASE("A limit that is the budget's and not the device's is named so") {
   CheckOutOfMemory(error, MW_OomCause_BUDGET);
   CHECK_THAT(error.figures().advice, Mentions("budget"));
   CHECK(error.figures().budget_bytes == 64 * kMiB);
-  CHECK(error.figures().cached_bytes + error.figures().headroom_bytes == 4 * kMiB);
+  const uint64_t charged_cache = name == kCudaAsync ? 0 : error.figures().cached_bytes;
+  CHECK(charged_cache + error.figures().headroom_bytes == 4 * kMiB);
+  CheckOutOfMemory(device.TryAllocate(5 * kMiB), MW_OomCause_BUDGET);
   CHECK(std::string(error.figures().account).empty());
 }
 

@@ -36,7 +36,7 @@ struct Queue {
 };
 
 TEST_CASE("A parked request holds no lock, and is woken when its memory retires", "[threads]") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"budget=34MiB", kParkUntilWoken});
   const Stream stream = device.CreateStream();
   const Buffer small = device.Allocate(1);
@@ -51,7 +51,7 @@ TEST_CASE("A parked request holds no lock, and is woken when its memory retires"
 }
 
 TEST_CASE("A request that is woken several times counts as one wait", "[threads]") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"budget=32MiB", kParkUntilWoken});
   const Stream stream = device.CreateStream();
   std::vector<Buffer> parts = device.AllocateMany(4, kAll / 4);
@@ -71,7 +71,7 @@ TEST_CASE("A request that is woken several times counts as one wait", "[threads]
 }
 
 TEST_CASE("A parked request is also woken by a plain free or a larger budget", "[threads]") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"budget=64MiB", kParkUntilWoken});
   const Stream stalled = device.CreateStream();
   Buffer other = device.Allocate(kAll);
@@ -89,7 +89,7 @@ TEST_CASE("A parked request is also woken by a plain free or a larger budget", "
 }
 
 TEST_CASE("A parked request gives up at its time limit") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"budget=32MiB", "park_timeout_ms=20"});
   const Stream stalled = device.CreateStream();
   device.CycleBusy(kAll, stalled);
@@ -153,7 +153,7 @@ TEST_CASE("A stream's wait callback is polled before the pool grows") {
 }
 
 TEST_CASE("A request parks in the stream's wait callback, for no longer than its time limit") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const bool finishes = GENERATE(true, false);
   const Device device =
       Device::Private(name, {"budget=32MiB", finishes ? kParkUntilWoken : "park_timeout_ms=20"});

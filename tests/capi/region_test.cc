@@ -61,7 +61,7 @@ TEST_CASE("The stream of an earlier free still holds the memory after the last")
 }
 
 TEST_CASE("A freed region serves the next request of its size, with its object") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name);
   Buffer first = device.Allocate(5000, {.properties = &kOwnObject});
   const uint64_t address = first.Address();
@@ -75,7 +75,7 @@ TEST_CASE("A freed region serves the next request of its size, with its object")
 }
 
 TEST_CASE("Collecting merges cached regions, and gives back only blocks that are empty") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"min_block_size=8MiB", "max_block_size=8MiB"});
   std::vector<Buffer> buffers(16);
   for (Buffer& buffer : buffers) buffer = device.Allocate(kMiB, {.properties = &kOwnObject});
@@ -94,7 +94,7 @@ TEST_CASE("Collecting merges cached regions, and gives back only blocks that are
 }
 
 TEST_CASE("The counters hold blocks, and regions that are live or in flight") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name);
   const Stream own = device.CreateStream();
   const Stream other = device.CreateStream();
@@ -129,7 +129,7 @@ TEST_CASE("The counters hold blocks, and regions that are live or in flight") {
 }
 
 TEST_CASE("A dedicated buffer shares its block with nothing") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name, {"mode=blocks"});
   std::vector<Buffer> buffers = device.AllocateMany(1, 256);
   Buffer first = device.Allocate(256, {.properties = &kDedicated});

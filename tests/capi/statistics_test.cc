@@ -79,7 +79,7 @@ TEST_CASE("A peak reset sets each peak to its current value, and leaves the tota
 }
 
 TEST_CASE("The ledger holds what is reserved, and sums what was released") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = Device::Private(name);
   uint64_t released = 0;
   for (int round = 0; round < 3; ++round) {
@@ -138,7 +138,9 @@ TEST_CASE("PJRT's statistics call our reserved bytes the pool, and leave the res
   CHECK(if_set(stats.num_allocs, stats.num_allocs_is_set) == 2);
   CHECK(if_set(stats.largest_alloc_size, stats.largest_alloc_size_is_set) == kLargest);
   CHECK(if_set(stats.bytes_limit, stats.bytes_limit_is_set) == 4 * kLargest);
-  CHECK(if_set(stats.largest_free_block_bytes, stats.largest_free_block_bytes_is_set) == kLargest);
+  // The driver does not say how its cache is divided.
+  CHECK(if_set(stats.largest_free_block_bytes, stats.largest_free_block_bytes_is_set) ==
+        (name == kCudaAsync ? -1 : kLargest));
   CHECK(if_set(stats.pool_bytes, stats.pool_bytes_is_set) == reserved);
   CHECK(if_set(stats.peak_pool_bytes, stats.peak_pool_bytes_is_set) == reserved);
   CHECK_FALSE(stats.bytes_reserved_is_set);

@@ -19,8 +19,13 @@ bool HasRetired(const Device& device) {
   return error.ok();
 }
 
+// On CUDA the event that ends a free is recorded when the pool first wants the memory.
+void MarkTheFree(const Device& device) {
+  if (IsCuda(device.Info().name)) CHECK_FALSE(HasRetired(device));
+}
+
 TEST_CASE("A timeline counts submitted and finished work, and only rises") {
-  ON_EVERY_DEVICE();
+  ON_EVERY_DEVICE_BUT(CUDA_DEVICES);  // There the pool numbers the points.
   const Stream stream = Device::Private(name).CreateStream();
   CHECK(stream.Query().submitted == 0);
   CHECK(MW_CALL(Stream_Submit, .stream = stream).submitted == 1);
@@ -63,11 +68,12 @@ TEST_CASE("Unordered memory must retire before any stream has it again, even the
 }
 
 TEST_CASE("A free waits for the work submitted before it, and for none after") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = RoomForOne(name);
   const Stream stream = device.CreateStream();
   stream.Submit();
   device.CycleBusy(kAll, stream);
+  MarkTheFree(device);
   stream.Submit();
   stream.Advance(1);
   CHECK_FALSE(HasRetired(device));
@@ -100,12 +106,12 @@ TEST_CASE("Another stream takes memory in flight by waiting for it on the device
   CHECK(device.Stats().num_inflight_park_waits == 0);
   second.Submit();
   second.Advance();
-  CHECK(second.Query().completed < second.Query().submitted);
+  CHECK(second.IsBusy());
   taken.Free();
   CHECK_FALSE(HasRetired(device));
 
   first.Advance();
-  CHECK(second.Query().completed == second.Query().submitted);
+  CHECK_FALSE(second.IsBusy());
   CHECK(HasRetired(device));
 }
 
@@ -122,7 +128,7 @@ TEST_CASE("Memory taken behind a wait is still in flight if its taker frees it u
 }
 
 TEST_CASE("A free at a named point retires there, before or after the work submitted so far") {
-  ON_EVERY_DEVICE();
+  ON_EVERY_DEVICE_BUT(CUDA_DEVICES);  // There the pool numbers the points.
   const uint64_t point = GENERATE(uint64_t{3}, uint64_t{8});
   CAPTURE(point);
   const Device device = RoomForOne(name);
@@ -138,7 +144,7 @@ TEST_CASE("A free at a named point retires there, before or after the work submi
 }
 
 TEST_CASE("A free waits for both streams, whichever finishes first") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const std::string way =
       GENERATE(as<std::string>{}, "freed there", "recorded", "recorded by address", "all work");
   const bool own_first = GENERATE(true, false);
@@ -171,6 +177,7 @@ TEST_CASE("A free after all work needs no stream, and ignores later work") {
   const Buffer buffer = device.Allocate(kAll);
   stream.Submit();
   MW_CALL(Buffer_Free, .buffer = buffer, .after_all_work = true);
+  MarkTheFree(device);
   stream.Submit();
   CHECK_FALSE(HasRetired(device));
   stream.Advance(1);
@@ -191,18 +198,18 @@ TEST_CASE("A buffer that a stalled stream uses is not given back to its own stre
 }
 
 TEST_CASE("A destroyed stream's work still protects its memory from the next stream") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device = RoomForOne(name);
   const Stream destroyed = device.CreateStream();
   device.CycleBusy(kAll, destroyed);
   MW_CALL(Stream_Destroy, .stream = destroyed);
   CHECK_FALSE(MW_TRY(Stream_Submit, .stream = destroyed).ok());
   CHECK_FALSE(device.TryAllocate(0, {.stream = destroyed}).ok());
-  CHECK(destroyed.Query().completed == 0);
+  CHECK(destroyed.IsBusy());
 
   const Stream next = device.CreateStream();
   const bool served = device.TryAllocate(kAll, {.stream = next}).ok();
-  CHECK(served == IsSimulated(name));
+  CHECK(served == (IsSimulated(name) || name.starts_with(kCudaPages)));
   CHECK(device.DriverStats().stream_waits == (served ? 1U : 0U));
   CHECK_FALSE(HasRetired(device));
 
@@ -241,9 +248,7 @@ TEST_CASE("A stream's release callback runs once it is destroyed and has finishe
   ON_EVERY_DEVICE();
   const Device device = Device::Private(name);
   int releases = 0;
-  const Stream stream(
-      MW_CALL(Stream_Create, .device = device, .user_context = &releases, .release = CountCall)
-          .stream);
+  const Stream stream = device.CreateStream(CountCall, &releases);
   stream.Submit();
   MW_CALL(Stream_Destroy, .stream = stream);
   CHECK(releases == 0);
@@ -297,9 +302,9 @@ TEST_CASE("A stream that takes part of another's busy block finishes only after 
   const Buffer buffer = device.Allocate(30 * kMiB, {.stream = taker});
   taker.Submit();
   taker.Advance();
-  CHECK(taker.Query().completed == 0);
+  CHECK(taker.IsBusy());
   busy.Advance();
-  CHECK(taker.Query().completed == 1);
+  CHECK_FALSE(taker.IsBusy());
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ TEST_CASE("Freed memory stays cached until a trim, which says what it released")
 }
 
 TEST_CASE("After a high peak, one small live buffer keeps one small block") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const Device device =
       Device::Private(name, {GENERATE(as<std::string>{}, "budget=1000MiB", "budget=none")});
   std::vector<Buffer> large = device.AllocateMany(25, 16 * kMiB);
@@ -49,7 +49,7 @@ TEST_CASE("A tiny buffer made at the height of a large pool keeps one granule") 
 }
 
 TEST_CASE("A trim to a size stops once it is reached") {
-  ON_EVERY_DEVICE();
+  ON_EVERY_DEVICE_BUT(kCudaAsync);  // The driver keeps at least that much, not at most.
   const Device device = Device::Private(name, {"budget=1GiB"});
   device.AllocateMany(25, 16 * kMiB).clear();
   const uint64_t reserved = device.Stats().reserved_bytes;

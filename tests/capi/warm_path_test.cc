@@ -16,7 +16,7 @@ TEST_CASE("The heap counter sees the library's allocations", "[plain]") {
 }
 
 TEST_CASE("A warm allocate and free touch neither the heap nor the driver", "[plain]") {
-  ON_EVERY_DEVICE();
+  ON_DEVICES_WITH_OUR_CACHE();
   const std::string way =
       GENERATE(as<std::string>{}, "plain", "by address", "busy stream", "two streams", "account");
   CAPTURE(way);
@@ -33,8 +33,11 @@ TEST_CASE("A warm allocate and free touch neither the heap nor the driver", "[pl
     constexpr std::array<uint64_t, 6> kSizes{24, 0, 70 * kKiB, 3 * kMiB, kMiB, 45 * kMiB};
     std::array<Buffer, kSizes.size()> buffers;
     for (size_t i = 0; i < buffers.size(); ++i) buffers[i] = device.Allocate(kSizes[i], request);
-    stream.Submit();
-    other.Submit();
+    // Work on the stand-in takes from the heap, and the pool counts a CUDA stream as busy anyway.
+    if (!IsCuda(name)) {
+      stream.Submit();
+      other.Submit();
+    }
     for (Buffer& buffer : buffers) {
       if (way == "two streams") buffer.RecordUse(other);
       if (way == "by address" && buffer.Address() != 0) {

@@ -215,7 +215,7 @@ TEST_CASE("One pool holds back for a capture that another pool of the GPU has se
 }
 
 TEST_CASE("A request that a capture cannot have fails without harm to it") {
-  ON_DEVICES(CUDA_DEVICES);
+  ON_DEVICES(kCudaPages, kCudaBlocks, kCudaPinned);  // Async mode has no budget for freed memory.
   IN_BOTH_WAYS();
   const Device device = Device::Private(name, {"budget=32MiB", "park_timeout_ms=5"});
   Lane capturing(device, way);
@@ -241,6 +241,21 @@ TEST_CASE("A capture that its owner has invalidated leaves no memory behind") {
   buffer = {};
   CHECK_FALSE(capture.End());
   CheckAllComesBack(device);
+}
+
+TEST_CASE("A capture that has ended holds only its own memory, even if its stream is gone") {
+  ON_DEVICES(CUDA_DEVICES);
+  IN_BOTH_WAYS();
+  const Device device = Device::Private(name);
+  Lane lane(device, way);
+  if (way == Way::kNative) Announce(device, false);
+  Capture capture(lane);
+  lane.CycleBusy(kSize);
+  REQUIRE(capture.End());
+  if (way == Way::kNative) Announce(device, true);
+  lane.Destroy();
+  device.Cycle(10 * kSize);
+  CHECK(device.Trim() >= 9 * kSize);
 }
 
 TEST_CASE("A graph can outlive the device that it was captured on") {

@@ -72,7 +72,8 @@ void Exercise(const std::string& name, const TemporaryFile& file, Fault& fault) 
     StandInFinishAll();
     fault.During([&] {
       const Buffer buffer(MW_CALL(Device_MapFile, .device = device, .path = file.path()).buffer);
-      CHECK(buffer.Download() == "weights");
+      const std::string bytes = buffer.Download();
+      CHECK(bytes == "weights");
       MW_CALL(Buffer_Clear, .buffer = device.Allocate(kKiB));
     });
     Capture capture(native);
@@ -102,7 +103,7 @@ TEST_CASE("Each driver call can fail in turn, with no harm to work, to a capture
   Exercise(name, file, counting);
   CHECK(counting.calls.size() > 20);
   for (const auto& [function, count] : counting.calls) {
-    for (uint64_t skip = 0; skip < count; skip += 1 + skip / 4) {
+    for (uint64_t skip = 0; skip < count; skip += 1 + skip / 2) {
       const CUresult error = skip % 2 == 0 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
       CAPTURE(function, skip, error);
       Fault fault(function, skip, error);

@@ -24,7 +24,7 @@ TEST_CASE("Holes in a full GPU serve one large request, or else are called fragm
   IN_BOTH_WAYS();
   const Device device = Device::Private(name, {"budget=1000MiB", kNeverPark});
   Lane lane(device, way);
-  std::vector<Buffer> buffers(250);
+  std::vector<Buffer> buffers(240);
   for (size_t i = 0; i < buffers.size(); ++i) {
     buffers[i] = lane.Allocate(4 * kMiB);
     buffers[i].Upload(std::to_string(1000 + i));
@@ -50,11 +50,11 @@ TEST_CASE("Holes in a full GPU serve one large request, or else are called fragm
 
 TEST_CASE("The figures are the driver's, and a full GPU is reported with a sample of the pool") {
   ON_DEVICES(CUDA_MODES);
-  const uint64_t others = DriverHas("device_bytes");
   const DriverSetting capacity("capacity", 100 * kGiB);
   const bool crowded = GENERATE(true, false);
   const DriverSetting outside("outside", crowded ? 50 * kGiB : 0);
   const Device device = Device::Private(name);
+  const uint64_t others = DriverHas("device_bytes");
   const Buffer held = device.Allocate(40 * kGiB);
   const auto stats = device.Stats();
   CHECK(stats.device_memory_source == MW_MemorySource_DRIVER);
@@ -101,8 +101,8 @@ TEST_CASE("In async mode the driver keeps the cache, and the ledger waits for a 
 
 TEST_CASE("Pinned memory is not rounded to a power of two, and a trim unpins it") {
   const DriverWatch watch;
-  const uint64_t before = DriverHas("pinned_bytes");
   const Device device = Device::Private(kCudaPinned);
+  const uint64_t before = DriverHas("pinned_bytes");
   for (uint64_t power = kKiB; power <= 16 * kGiB; power *= 4) {
     CAPTURE(power);
     Buffer buffer = device.Allocate(power + 1);
@@ -195,10 +195,11 @@ TEST_CASE("A file is registered in place on pinned memory, until its work has fi
   const TemporaryFile file(text);
   const Device device = Device::Private(kCudaPinned);
   const Lane lane(device, Way::kWrapped);
+  const uint64_t others = DriverHas("registered_bytes");
   Buffer buffer = MapFile(device, file, 4097);
   CHECK(buffer.Info().wrapped);
   CHECK(buffer.Download() == text.substr(4097));
-  CHECK(DriverHas("registered_bytes") >= text.size() - 4097);
+  CHECK(DriverHas("registered_bytes") >= others + text.size() - 4097);
 
   const Device gpu = Device::Private(kCudaPages);
   const Buffer copy = gpu.Allocate(100);
@@ -209,7 +210,7 @@ TEST_CASE("A file is registered in place on pinned memory, until its work has fi
   CHECK(device.Stats().wrapped_allocs == 1);
   StandInFinishAll();
   CHECK(device.Stats().wrapped_allocs == 0);
-  CHECK(DriverHas("registered_bytes") == 0);
+  CHECK(DriverHas("registered_bytes") == others);
   CHECK(copy.Download() == text.substr(4097, 100));
 }
 
@@ -217,17 +218,18 @@ TEST_CASE("A caller's memory is pinned while it is adopted, and a refusal leaves
   const DriverWatch watch;
   const Device device = Device::Private(kCudaPinned);
   std::string memory = Text(10'000);
+  const uint64_t others = DriverHas("registered_bytes");
   int releases = 0;
   auto args =
       MW_ARGS(Device_Adopt, .device = device, .address = reinterpret_cast<uint64_t>(memory.data()),
               .size = memory.size(), .release = CountCall, .user_context = &releases);
   Buffer buffer(Call(MW_GetApi()->MW_Device_Adopt, args).buffer);
-  CHECK(DriverHas("registered_bytes") >= memory.size());
+  CHECK(DriverHas("registered_bytes") >= others + memory.size());
   CHECK(Try(MW_GetApi()->MW_Device_Adopt, args).code() == MW_Error_Code_FAILED_PRECONDITION);
   CHECK(releases == 0);
   buffer.Free();
   CHECK(releases == 1);
-  CHECK(DriverHas("registered_bytes") == 0);
+  CHECK(DriverHas("registered_bytes") == others);
 }
 
 TEST_CASE("A GPU that is not there, or a setting that is not for it, is refused by name") {

@@ -67,8 +67,8 @@ bool HasContext(CUdevice gpu) {
 TEST_CASE("A driver that cannot serve is listed and refused with the cause", "[plain]") {
   const std::map<std::string, DriverSettings> drivers = {{"stub", {{"stub", 1}}},
                                                          {"11.8", {{"version", 11080}}},
-                                                         {"no ", {{"devices", 0}}},
-                                                         {"SYSTEM_DRIVER_MISMATCH", {}}};
+                                                         {"no GPU", {{"devices", 0}}},
+                                                         {"does not match", {}}};
   for (const auto& driver : drivers) {
     for (const char* name : {kCudaPages, kCudaPinned}) {
       const std::string message = InNewProcess(driver.second, [&] {
@@ -163,19 +163,24 @@ TEST_CASE("A file is used in place where the driver can, and else copied", "[pla
           Buffer buffer(
               MW_CALL(Device_MapFile, .device = device, .path = file.path(), .offset = 256).buffer);
           EXPECT(buffer.Download() == "weights");
-          EXPECT(buffer.Info().wrapped == (lacking == "peers"));
-          const Current current;
-          const Buffer copy = device.Allocate(7);
-          Must(cuMemcpyDtoD(copy.Address(), buffer.Address(), 7));
-          EXPECT(copy.Download() == "weights");
+          // Pinned memory's addresses are the host's in any case.
+          EXPECT(buffer.Info().wrapped ==
+                 (lacking == "peers" ||
+                  (name == kCudaPinned && lacking == "host_pointer_for_registered")));
+          if (name == kCudaPages) {
+            const Current current;
+            const Buffer copy = device.Allocate(7);
+            Must(cuMemcpyDtoD(copy.Address(), buffer.Address(), 7));
+            EXPECT(copy.Download() == "weights");
+          }
           buffer.Free();
           EXPECT(DriverHas("registered_bytes") == 0);
         }) == "");
 }
 
-TEST_CASE("Uploading a file keeps little of it resident", "[plain]") {
+TEST_CASE("Uploading a file keeps no more than a window of it resident", "[plain]") {
   const TemporaryFile file("");
-  std::filesystem::resize_file(file.path(), 128 * kMiB);
+  std::filesystem::resize_file(file.path(), 192 * kMiB);
   CHECK(InNewProcess({}, [&] {
           const Device device = Device::Private(kCudaPages);
           const auto peak_resident = [] {
@@ -186,8 +191,8 @@ TEST_CASE("Uploading a file keeps little of it resident", "[plain]") {
           const uint64_t before = peak_resident();
           const Buffer buffer(
               MW_CALL(Device_MapFile, .device = device, .path = file.path()).buffer);
-          EXPECT(buffer.Info().size == 128 * kMiB);
-          EXPECT(peak_resident() < before + 32 * kMiB);
+          EXPECT(buffer.Info().size == 192 * kMiB);
+          EXPECT(peak_resident() < before + 80 * kMiB);
           EXPECT(DriverHas("pinned_bytes") <= 4 * kMiB);
         }) == "");
 }

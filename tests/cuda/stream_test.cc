@@ -18,8 +18,8 @@ Device RoomForOne(const std::string& name) {
 TEST_CASE("A caller's busy stream has its memory again at once, and others after a device wait") {
   ON_DEVICES(CUDA_MODES);
   IN_BOTH_WAYS();
-  const DriverSetting capacity("capacity", kAll);
   const Device device = Device::Private(name, {kNeverPark});
+  const DriverSetting capacity("capacity", DriverHas("device_bytes") + kAll);
   Lane first(device, way);
   Lane second(device, way);
   CHECK(first.CycleBusy(kAll) == first.CycleBusy(kAll));
@@ -32,6 +32,36 @@ TEST_CASE("A caller's busy stream has its memory again at once, and others after
   CHECK(device.Trim() == 0);
   first.Finish();
   CheckAllComesBack(device);
+}
+
+TEST_CASE("A request without a stream waits for a full GPU no longer than it may park") {
+  ON_DEVICES(CUDA_MODES);
+  IN_BOTH_WAYS();
+  const Device device = Device::Private(name, {kNeverPark});
+  const DriverSetting capacity("capacity", DriverHas("device_bytes") + 2 * kAll);
+  Lane stalled(device, way);
+  Buffer idle = device.Allocate(kAll);
+  stalled.CycleBusy(kAll);
+  StandInResetCalls();
+  CheckOutOfMemory(device.TryAllocate(kAll), MW_OomCause_IN_FLIGHT);
+  CHECK(StandInCalls("cuStreamQuery") < 1000);
+  idle.Free();
+  CHECK(device.TryAllocate(kAll).message() == "");
+}
+
+TEST_CASE("Buffers that two streams have finished with are reused before the pool grows") {
+  ON_DEVICES(CUDA_DEVICES);
+  IN_BOTH_WAYS();
+  const Device device = Device::Private(name);
+  Lane own(device, way);
+  Lane other(device, way);
+  for (int i = 0; i < 50; ++i) {
+    Buffer buffer = own.Allocate(kAll);
+    other.Use(buffer, /*wait=*/true);
+    own.Free(buffer);
+    other.Finish();
+  }
+  CHECK(device.Stats().peak_reserved_bytes <= 3 * kAll);
 }
 
 TEST_CASE("A side stream that is used once strands nothing") {
@@ -232,8 +262,8 @@ TEST_CASE("Closing a device under unfinished work takes no memory from it") {
   IN_BOTH_WAYS();
   driver_watch.AllowLeaks();
   const char* gauge = name == kCudaPinned ? "pinned_bytes" : "device_bytes";
-  const uint64_t before = DriverHas(gauge);
   Device device = Device::Private(name, {"park_timeout_ms=1"});
+  const uint64_t before = DriverHas(gauge);
   Lane lane(device, way);
   lane.CycleBusy(kAll);
   lane.Destroy();

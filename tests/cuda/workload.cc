@@ -110,7 +110,9 @@ class Workload {
   // Launches the last graph once more, and captures the next while that lags.
   void Replay() {
     if (graph_) graph_->Launch(AnyLane());
-    Lane capturing(device_, AnyWay());
+    const Way way = AnyWay();
+    Lane capturing(device_, way);
+    if (way == Way::kNative) MW_CALL(Device_AnnounceCapture, .device = device_);
     graph_ = std::make_unique<Capture>(capturing);
     for (int i = 0; i < 3; ++i) {
       Buffer buffer;
@@ -120,6 +122,7 @@ class Workload {
       if (buffer) capturing.Free(buffer);
     }
     if (!graph_->End()) throw std::runtime_error("a capture was invalidated");
+    if (way == Way::kNative) MW_CALL(Device_AnnounceCapture, .device = device_, .ended = true);
   }
 
   Current current_;

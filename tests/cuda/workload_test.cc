@@ -14,10 +14,10 @@ TEST_CASE("Random work on streams of every kind never meets another's in the sam
   const std::string limit = GENERATE(as<std::string>{}, "none", "budget", "capacity");
   const uint32_t seed = GENERATE(range(1U, 4U));
   CAPTURE(limit, seed);
-  const DriverSetting capacity(
-      "capacity", limit == "capacity" ? DriverHas("device_bytes") + 256 * kMiB : 80 * kGiB);
   const Device device =
       Device::Private(name, {limit == "budget" ? "budget=256MiB" : "budget=none", kNeverPark});
+  const DriverSetting capacity(
+      "capacity", limit == "capacity" ? DriverHas("device_bytes") + 256 * kMiB : 80 * kGiB);
   CHECK(RunWorkload(device, seed, 1000, /*captures=*/true) > 100);
   CheckIdentities(device);
   CheckAllComesBack(device);

@@ -16,6 +16,9 @@
 // Say in a comment why the case cannot apply to those.
 #define ON_EVERY_DEVICE_BUT(...) ON_DEVICES_IN(EveryDeviceBut({__VA_ARGS__}))
 #define ON_SHAREABLE_DEVICES() ON_EVERY_DEVICE_BUT(kOwnBackend)
+// In async mode the driver keeps the cache: it picks the size of what it reserves, and the budget
+// limits only active bytes, so it never refuses a request for the sake of freed memory.
+#define ON_DEVICES_WITH_OUR_CACHE() ON_EVERY_DEVICE_BUT(kCudaAsync)
 #define ON_DRIVERLESS_DEVICES() ON_DEVICES("host", "sim", "sim-blocks")
 #define ON_DEVICES_WITH_STORAGE() ON_EVERY_DEVICE_BUT("sim", "sim-blocks")
 #define ON_MAPPABLE_DEVICES() ON_DEVICES("host", "vulkan:0", kOwnBackend, kCudaPinned)

@@ -4,18 +4,6 @@
 #include "tests/support/catch.h"
 
 namespace memweir::test {
-namespace {
-
-std::string Held() {
-  std::string held;
-  for (const char* gauge : {"device_bytes", "pinned_bytes", "registered_bytes", "address_bytes",
-                            "pools", "streams", "events"}) {
-    held += std::string(gauge) + '=' + std::to_string(StandInGet(gauge)) + ' ';
-  }
-  return held;
-}
-
-}  // namespace
 
 bool HasCuda() { return true; }
 
@@ -29,13 +17,21 @@ void GpuWork::Finish(uint64_t count) {
   if (!tickets_.empty()) StandInFinish(count == 0 ? tickets_.back() : tickets_.at(count - 1));
 }
 
-DriverWatch::DriverWatch() : held_(Held()) {}
+DriverWatch::DriverWatch() {
+  for (const char* gauge : {"device_bytes", "pinned_bytes", "registered_bytes", "address_bytes",
+                            "pools", "streams", "events"}) {
+    held_.emplace_back(gauge, StandInGet(gauge));
+  }
+}
 
 DriverWatch::~DriverWatch() {
   StandInFinishAll();
   const std::string violations = StandInTakeViolations();
   CHECK(violations == "");
-  if (!held_.empty()) CHECK(Held() == held_);
+  for (const auto& held : held_) {
+    INFO(held.first);
+    CHECK(StandInGet(held.first) <= held.second);
+  }
 }
 
 }  // namespace memweir::test

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 #include <mutex>
-#include <string>
+#include <utility>
 #include <vector>
 
 namespace memweir::test {
@@ -40,7 +40,7 @@ class DriverWatch {
   void AllowLeaks() { held_.clear(); }
 
  private:
-  std::string held_;
+  std::vector<std::pair<const char*, int64_t>> held_;
 };
 
 }  // namespace memweir::test

@@ -10,22 +10,24 @@ namespace memweir::test {
 namespace {
 
 Error Open(const std::string& name, Settings settings, bool is_private, Device& device,
-           const MW_Backend* backend = nullptr) {
+           const MW_Backend* backend = nullptr, const MW_HostAllocator* bookkeeping = nullptr) {
   const std::string device_name = WithoutMode(name);
   if (device_name != name) settings.push_back("mode=" + name.substr(device_name.size() + 1));
   std::vector<const char*> texts(settings.size());
   std::ranges::transform(settings, texts.begin(), &std::string::c_str);
   auto args = MW_ARGS(Device_Open, .name = device_name.c_str(), .settings = texts.data(),
-                      .num_settings = texts.size(), .is_private = is_private, .backend = backend);
+                      .num_settings = texts.size(), .is_private = is_private, .backend = backend,
+                      .bookkeeping = bookkeeping);
   Error error(MW_GetApi()->MW_Device_Open(&args));
   device = Device(args.device);
   return error;
 }
 
 Device OpenOrThrow(const std::string& name, const Settings& settings, bool is_private,
-                   const MW_Backend* backend = nullptr) {
+                   const MW_Backend* backend = nullptr,
+                   const MW_HostAllocator* bookkeeping = nullptr) {
   Device device;
-  const Error error = Open(name, settings, is_private, device, backend);
+  const Error error = Open(name, settings, is_private, device, backend, bookkeeping);
   if (!error.ok()) throw std::runtime_error(error.message());
   return device;
 }
@@ -130,6 +132,11 @@ void Stream::Advance(uint64_t point) const {
 
 MW_Stream_Query_Args Stream::Query() const { return MW_CALL(Stream_Query, .stream = *this); }
 
+bool Stream::IsBusy() const {
+  const auto progress = Query();
+  return progress.completed < progress.submitted;
+}
+
 MW_Account_Stats_Args Account::Stats() const { return MW_CALL(Account_Stats, .account = *this); }
 
 void Account::Close() { MW_CALL(Account_Close, .account = Release()); }
@@ -145,6 +152,10 @@ Device Device::Over(const MW_Backend& backend, const Settings& settings) {
 
 Device Device::Shared(const std::string& name, const Settings& settings) {
   return OpenOrThrow(name, settings, /*is_private=*/false);
+}
+
+Device Device::WithBookkeeping(const std::string& name, const MW_HostAllocator& allocator) {
+  return OpenOrThrow(name, {}, /*is_private=*/true, nullptr, &allocator);
 }
 
 Error Device::TryPrivate(const std::string& name, const Settings& settings) {
@@ -188,8 +199,9 @@ uint64_t Device::CycleBusy(uint64_t size, const Stream& stream) const {
   return address;
 }
 
-Stream Device::CreateStream() const {
-  MW_Stream* const handle = MW_CALL(Stream_Create, .device = *this).stream;
+Stream Device::CreateStream(MW_ReleaseCallback* release, void* context) const {
+  MW_Stream* const handle =
+      MW_CALL(Stream_Create, .device = *this, .user_context = context, .release = release).stream;
   if (!IsCuda(Info().name)) return Stream(handle);
   return {handle, MW_CALL(Stream_Query, .stream = handle).native};
 }

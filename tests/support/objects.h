@@ -96,6 +96,7 @@ class Stream : public Owned<MW_Stream> {
   // Zero finishes all that was submitted.
   void Advance(uint64_t point = 0) const;
   [[nodiscard]] MW_Stream_Query_Args Query() const;
+  [[nodiscard]] bool IsBusy() const;
 
  private:
   std::shared_ptr<GpuWork> gpu_work_;
@@ -135,6 +136,7 @@ class Device : public Owned<MW_Device> {
   static Device Private(const std::string& name, const Settings& settings = {});
   static Device Shared(const std::string& name, const Settings& settings = {});
   static Device Over(const MW_Backend& backend, const Settings& settings = {});
+  static Device WithBookkeeping(const std::string& name, const MW_HostAllocator& allocator);
   static Error TryPrivate(const std::string& name, const Settings& settings = {});
   static Error TryShared(const std::string& name, const Settings& settings = {});
 
@@ -147,7 +149,8 @@ class Device : public Owned<MW_Device> {
   // The same, but the stream has work unfinished when the buffer is freed.
   uint64_t CycleBusy(uint64_t size, const Stream& stream) const;
 
-  [[nodiscard]] Stream CreateStream() const;
+  [[nodiscard]] Stream CreateStream(MW_ReleaseCallback* release = nullptr,
+                                    void* context = nullptr) const;
   [[nodiscard]] Account CreateAccount(const char* name, const AccountTerms& terms = {}) const;
 
   void SetBudget(uint64_t bytes) const;

@@ -61,6 +61,10 @@ void Defer(CUhostFn function, void* argument);
 
 inline uint64_t RoundUp(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
 
+inline bool Overlap(uint64_t a, uint64_t a_size, uint64_t b, uint64_t b_size) {
+  return a < b + b_size && b < a + a_size;
+}
+
 // The handle that ended last is the next to be given out.
 template <typename Handle, typename Object>
 class Handles {

@@ -12,11 +12,11 @@ struct Pool {
   static constexpr uint64_t kChunk = 32 << 20;
   static constexpr uint64_t kAddresses = uint64_t{1} << 39;
 
-  // An allocation, or a free that its stream has not reached. Frees may lie under later pieces.
-  struct Piece {
+  // A free that its stream may not have reached. It can lie under later allocations.
+  struct Pending {
+    uint64_t offset;
     uint64_t size;
-    bool live;
-    Clock freed_after;
+    Clock after;
   };
 
   explicit Pool(CUdevice device)
@@ -31,7 +31,9 @@ struct Pool {
   uint64_t base;
   unsigned readers;
   unsigned writers;
-  std::multimap<uint64_t, Piece> pieces;  // By offset.
+  std::map<uint64_t, uint64_t> live;  // Sizes by offset.
+  uint64_t packed = 0;  // There is no gap between them below this.
+  std::list<Pending> pending;
   std::set<uint64_t> chunks;
   uint64_t used = 0;
   uint64_t peak_used = 0;
@@ -62,14 +64,36 @@ void AddChunks(std::set<uint64_t>& chunks, uint64_t offset, uint64_t size) {
   for (uint64_t i = offset / Pool::kChunk; i * Pool::kChunk < offset + size; ++i) chunks.insert(i);
 }
 
+void ForgetFinishedFrees(Pool& pool) {
+  pool.pending.remove_if([](const Pool::Pending& free) { return HasFinished(free.after); });
+}
+
 // The chunks that cannot be released.
 std::set<uint64_t> BusyChunks(Pool& pool) {
-  std::erase_if(pool.pieces, [](const auto& piece) {
-    return !piece.second.live && HasFinished(piece.second.freed_after);
-  });
+  ForgetFinishedFrees(pool);
   std::set<uint64_t> busy;
-  for (const auto& [offset, piece] : pool.pieces) AddChunks(busy, offset, piece.size);
+  for (const auto& [offset, size] : pool.live) AddChunks(busy, offset, size);
+  for (const Pool::Pending& free : pool.pending) AddChunks(busy, free.offset, free.size);
   return busy;
+}
+
+// The lowest range that is not live, and whose frees come before `clock` unless it may wait.
+uint64_t FirstFit(Pool& pool, uint64_t size, const Clock& clock, bool may_wait) {
+  ForgetFinishedFrees(pool);
+  while (pool.live.contains(pool.packed)) pool.packed += pool.live[pool.packed];
+  uint64_t offset = pool.packed;
+  auto next = pool.live.lower_bound(offset);
+  for (uint64_t tried = UINT64_MAX; tried != offset;) {
+    tried = offset;
+    for (; next != pool.live.end() && next->first < offset + size; ++next) {
+      offset = std::max(offset, next->first + next->second);
+    }
+    for (const Pool::Pending& free : pool.pending) {
+      if (may_wait || !Overlap(offset, size, free.offset, free.size)) continue;
+      if (!IsOrdered(free.after, clock)) offset = free.offset + free.size;
+    }
+  }
+  return offset;
 }
 
 void Trim(Pool& pool, uint64_t keep) {
@@ -87,14 +111,7 @@ void Trim(Pool& pool, uint64_t keep) {
 
 // Takes the lowest range that the stream can use, if need be by making it wait for others' frees.
 bool Place(Pool& pool, Stream& stream, uint64_t size, bool may_wait, uint64_t& offset) {
-  offset = 0;
-  for (auto next = pool.pieces.begin(); next != pool.pieces.end() && next->first < offset + size;) {
-    const auto& [start, piece] = *next;
-    if (piece.live || (!may_wait && !IsOrdered(piece.freed_after, stream.clock))) {
-      offset = std::max(offset, start + piece.size);
-    }
-    next = !piece.live && HasFinished(piece.freed_after) ? pool.pieces.erase(next) : ++next;
-  }
+  offset = FirstFit(pool, size, stream.clock, may_wait);
   if (offset + size > Pool::kAddresses) return false;
 
   std::set<uint64_t> wanted;
@@ -110,9 +127,8 @@ bool Place(Pool& pool, Stream& stream, uint64_t size, bool may_wait, uint64_t& o
     pool.chunks = wanted;
     Recharge(pool);
   }
-  for (const auto& [start, piece] : pool.pieces) {
-    if (start >= offset + size) break;
-    if (offset < start + piece.size) Follow(stream.clock, piece.freed_after);
+  for (const Pool::Pending& free : pool.pending) {
+    if (Overlap(offset, size, free.offset, free.size)) Follow(stream.clock, free.after);
   }
   return true;
 }
@@ -128,9 +144,9 @@ Stream& OrderedStream(Stream& stream) {
 
 void FreeToPool(uint64_t address, const Clock& after) {
   const std::shared_ptr<Pool> pool = MappingAt(address).pool;
-  auto piece = pool->pieces.lower_bound(address - pool->base);
-  while (!piece->second.live) ++piece;
-  piece->second = {piece->second.size, false, after};
+  const auto allocation = pool->live.extract(address - pool->base);
+  pool->pending.push_back({allocation.key(), allocation.mapped(), after});
+  pool->packed = std::min(pool->packed, allocation.key());
   pool->used -= MappingAt(address).size;
   State().mappings.erase(address);
 }
@@ -234,7 +250,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryPool
       Refuse(CUDA_ERROR_OUT_OF_MEMORY);
     }
     Publish(stream);
-    pool.pieces.emplace(offset, Pool::Piece{rounded, true});
+    pool.live[offset] = rounded;
     pool.used += size;
     pool.peak_used = std::max(pool.peak_used, pool.used);
     *address = pool.base + offset;

@@ -18,10 +18,6 @@ bool Includes(const Clock& clock, uint64_t stream_id, uint64_t ticket) {
   return found != clock.end() && found->second >= ticket;
 }
 
-bool Overlap(uint64_t a, uint64_t a_size, uint64_t b, uint64_t b_size) {
-  return a < b + b_size && b < a + a_size;
-}
-
 bool CanRun(const Work& work) {
   if (work.held || !stand_in::HasFinished(work.after)) return false;
   if (work.operation.type != Operation::kWaitValue) return true;
@@ -128,8 +124,10 @@ std::vector<Extent> ExtentsOf(const Operation& operation, CUdevice device, const
   const bool writes = !to_host && operation.type != Operation::kWaitValue;
   std::vector<Extent> extents;
   Resolve(operation.address, operation.size, writes, device, after, extents);
-  if (operation.type == Operation::kOnDevice || IsPinned(operation.other)) {
-    Resolve(operation.other, operation.size, to_host, device, after, extents);
+  if (operation.type == Operation::kOnDevice) {
+    Resolve(operation.other, operation.size, /*writes=*/false, device, after, extents);
+  } else if (IsPinned(operation.other)) {
+    extents.push_back({operation.other, operation.size, to_host, nullptr, operation.other});
   }
   return extents;
 }
