@@ -116,9 +116,9 @@ TEST_CASE("Each driver call can fail in turn, with no harm to work, to a capture
 TEST_CASE("Memory whose release has failed stays charged, and is never given out or freed again") {
   ON_DEVICES(kCudaPages, kCudaBlocks, kCudaPinned);
   driver_watch.AllowLeaks();
-  const char* release = name == kCudaPages    ? "cuMemRelease"
-                        : name == kCudaBlocks ? "cuMemFree"
-                                              : "cuMemFreeHost";
+  const std::map<std::string, const char*> releases = {
+      {kCudaPages, "cuMemRelease"}, {kCudaBlocks, "cuMemFree"}, {kCudaPinned, "cuMemFreeHost"}};
+  const char* release = releases.at(name);
   const Device device = Device::Private(name);
   device.Cycle(kMiB);
   const uint64_t reserved = device.Stats().reserved_bytes;

@@ -6,8 +6,6 @@
 #include <cstdio>
 #include <filesystem>
 #include <map>
-#include <sstream>
-#include <thread>
 
 #include "tests/cuda/rig.h"
 #include "tests/cuda/workload.h"
@@ -15,11 +13,15 @@
 #include "tests/support/child_process.h"
 #include "tests/support/temporary_file.h"
 
-#define EXPECT(condition) \
-  if (!(condition)) throw std::runtime_error("line " + std::to_string(__LINE__) + ": " #condition)
+// Catch2's assertions would not reach the parent.
+#define EXPECT(condition) Expect(condition, #condition, __LINE__)
 
 namespace memweir::test {
 namespace {
+
+void Expect(bool holds, const char* condition, int line) {
+  if (!holds) throw std::runtime_error("line " + std::to_string(line) + ": " + condition);
+}
 
 using DriverSettings = std::map<std::string, int64_t>;
 

@@ -5,12 +5,14 @@
 #include "tests/cuda/stand_in/stand_in.h"
 
 // cuda.h declares each of these in some releases only.
+// NOLINTBEGIN(readability-redundant-declaration)
 extern "C" {
 CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext context);
 CUresult cuCtxSynchronize_v2(CUcontext context);
 CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
                                    const CUgraphNode**, size_t*);
 }
+// NOLINTEND(readability-redundant-declaration)
 
 namespace stand_in {
 namespace {

@@ -63,12 +63,13 @@ void Release(const Clock& clock, bool kernels) {
 void CheckForRaces(const Work& work) {
   if (work.extents.empty()) return;
   for (const auto& [id, queue] : State().unfinished) {
-    for (auto other = queue.rbegin(); other != queue.rend(); ++other) {
-      if (Includes(work.after, id, other->ticket)) break;
-      if (!Conflict(work.extents, other->extents)) continue;
+    if (Includes(work.after, id, queue.back().ticket)) continue;
+    for (const Work& other : queue) {
+      if (Includes(work.after, id, other.ticket) || !Conflict(work.extents, other.extents))
+        continue;
       RecordViolation("work at " + std::to_string(work.operation.address) +
                       " is not ordered with work on the same bytes at " +
-                      std::to_string(other->operation.address));
+                      std::to_string(other.operation.address));
       return;
     }
   }
