@@ -214,6 +214,53 @@ TEST_CASE("One pool holds back for a capture that another pool of the GPU has se
   CHECK(capture.End());
 }
 
+TEST_CASE("A capture survives the calls that cannot be served while it lasts") {
+  ON_DEVICES(CUDA_DEVICES);
+  IN_BOTH_WAYS();
+  const unsigned flags = GENERATE(CU_STREAM_NON_BLOCKING, CU_STREAM_DEFAULT);
+  CAPTURE(flags);
+  const Current current;
+  const Device device = Device::Private(name, {kNeverPark});
+  Lane capturing(device, way, flags);
+  Lane outside(device, way);
+  Lane legacy(device, way, CU_STREAM_LEGACY);
+  Buffer earlier = outside.Allocate(kMiB);
+  Buffer on_legacy = legacy.Allocate(kMiB);
+  outside.Touch(earlier);
+  legacy.Touch(on_legacy);
+  Capture capture(capturing);
+  const Buffer captured = capturing.Allocate(kMiB);
+
+  CheckError(capturing.TryRecordUse(earlier, /*wait=*/true), MW_Error_Code_FAILED_PRECONDITION,
+             "captur");
+  (void)outside.TryRecordUse(captured, /*wait=*/true);
+  legacy.Free(on_legacy);
+  CHECK(legacy.TryAllocate(kSize, on_legacy).message() == "");
+  {
+    const Owned wrapper(MW_CALL(Stream_Create, .device = device,
+                                .native = reinterpret_cast<uint64_t>(capturing.handle()))
+                            .stream);
+    MW_CALL(Stream_Query, .stream = wrapper);
+  }
+  CHECK(capture.End());
+  StandInFinishAll();
+}
+
+TEST_CASE("A capture survives the end of another pool") {
+  ON_DEVICES(CUDA_DEVICES);
+  const bool destroyed = GENERATE(true, false);
+  CAPTURE(destroyed);
+  driver_watch.AllowLeaks();
+  const Device seeing = Device::Private(kCudaPages);
+  const Lane capturing(seeing, Way::kWrapped);
+  Device ending = Device::Private(name, {kNeverPark});
+  ending.Allocate(kSize).Upload("weights");
+  Capture capture(capturing);
+  if (destroyed) MW_TRY(Device_Destroy, .device = ending);
+  ending = {};
+  CHECK(capture.End());
+}
+
 TEST_CASE("A request that a capture cannot have fails without harm to it") {
   ON_DEVICES(kCudaPages, kCudaBlocks, kCudaPinned);  // Async mode has no budget for freed memory.
   IN_BOTH_WAYS();

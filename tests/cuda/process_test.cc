@@ -143,6 +143,24 @@ TEST_CASE("Random work is safe on each generation of driver, and on each kind of
   }
 }
 
+TEST_CASE("Before CUDA 12.5, only a trim or a parked request waits for the context", "[plain]") {
+  ON_DEVICES(CUDA_DEVICES);
+  CHECK(InNewProcess({{"version", 12000}, {"hang_ms", 100}}, [&] {
+          const Device device = Device::Private(name, {"budget=64MiB", kNeverPark});
+          Lane stalled(device, Way::kNative);
+          Lane other(device, Way::kNative);
+          Buffer buffer = other.Allocate(8 * kMiB);
+          stalled.Use(buffer);
+          other.Free(buffer);
+          stalled.CycleBusy(32 * kMiB);
+          EXPECT(device.Stats().active_bytes >= 8 * kMiB);
+          EXPECT(device.TryAllocate(60 * kMiB).code() == MW_Error_Code_RESOURCE_EXHAUSTED);
+          StandInFinishAll();
+          device.Trim();
+          EXPECT(device.Stats().reserved_bytes == 0);
+        }) == "");
+}
+
 TEST_CASE("A GPU without virtual memory or pools has blocks, and says why", "[plain]") {
   CHECK(InNewProcess({{"virtual_memory", 0}, {"memory_pools", 0}}, [] {
           const Device device = Device::Private(kCudaPages);
