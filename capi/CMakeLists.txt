@@ -15,6 +15,7 @@ add_library(memweir SHARED
   stream.cc)
 target_link_libraries(memweir PUBLIC memweir_headers PRIVATE memweir_core)
 target_compile_definitions(memweir PRIVATE MEMWEIR_RELEASE="${PROJECT_VERSION}")
+add_subdirectory(frameworks)
 
 # Never unloaded: fork handlers, the idle-release thread and callers' tables all point into it.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
