@@ -77,6 +77,7 @@ Settings* ReadSettings() {
                                 {"host_register", 1},
                                 {"read_only_register", 1},
                                 {"host_pointer_for_registered", 1},
+                                {"placeholders", 0},
                                 {"lazy_copies", 0},
                                 {"finish_on_wait", 0},
                                 {"hang_ms", 30000}};

@@ -278,6 +278,10 @@ CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint
       outcome =
           *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
     }
+    if (outcome == CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND && Setting("placeholders") != 0) {
+      *function = reinterpret_cast<void*>(+[] { return CUDA_ERROR_NOT_SUPPORTED; });
+      outcome = CU_GET_PROC_ADDRESS_SUCCESS;
+    }
     if (status != nullptr) *status = outcome;
   });
 }

@@ -29,6 +29,8 @@ extern "C" {
  *   peers 1, virtual_memory 1, memory_pools 1, rdma 1, integrated 0, host_register 1,
  *   read_only_register 1, host_pointer_for_registered 1
  *                          What the devices say that they can do.
+ *   placeholders 0         cuGetProcAddress also finds what the stand-in lacks, as a function that
+ *                          gives NOT_SUPPORTED. Some libraries insist on a whole driver.
  *   lazy_copies 0          A copy or memset runs only once the host has waited for it or polled it.
  *   finish_on_wait 0       A host that waits for lagging work finishes it, instead of blocking.
  *   hang_ms 30000          A host that is blocked for so long is a violation. */
