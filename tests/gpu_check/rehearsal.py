@@ -1,0 +1,46 @@
+"""Builds what lets the real frameworks start on a machine without a GPU."""
+
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parents[2]
+
+
+def build(folder: Path) -> dict[str, str]:
+    """Gives the variables under which a process has the stand-in driver, and a runtime over it."""
+    options = ["-DMEMWEIR_REHEARSAL=ON", f"-DPython_EXECUTABLE={sys.executable}"]
+    _run("cmake", "-S", PROJECT / "tests/gpu_check", "-B", folder, *options)
+    _run("cmake", "--build", folder, "--target", "cuda_stand_in")
+    driver = folder / "stand_in/libcuda.so.1"
+    preloaded = [driver]
+    if includes := _runtime_includes():
+        preloaded.append(folder / "libstand_in_runtime.so")
+        source = PROJECT / "tests/frameworks/stand_in_runtime.c"
+        _run("cc", "-shared", "-fPIC", f"-I{PROJECT}", *includes, source, "-o", preloaded[-1])
+    return {
+        "LD_PRELOAD": ":".join(map(str, preloaded)),
+        "CUDA_STAND_IN": "finish_on_wait=1,placeholders=1",
+    }
+
+
+def _runtime_includes() -> list[str]:
+    """From the wheels that come with PyTorch for CUDA 13. Only Triton's has the folder crt."""
+    found = [
+        *_inside("nvidia", "cu13/include/driver_types.h"),
+        *_inside("triton", "backends/nvidia/include/driver_types.h"),
+    ]
+    return [f"-I{header.parent}" for header in found] if len(found) == 2 else []
+
+
+def _inside(package: str, file: str) -> list[Path]:
+    spec = importlib.util.find_spec(package)
+    folders = (spec and spec.submodule_search_locations) or []
+    return [path for folder in folders if (path := Path(folder, file)).exists()][:1]
+
+
+def _run(*command: str | Path) -> None:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise RuntimeError(f"{command[0]} failed:\n{result.stdout}{result.stderr}")
