@@ -34,8 +34,6 @@ struct TorchFigures {
   uint64_t peak_reserved_bytes;
 };
 
-}  // namespace memweir::frameworks
-
 #pragma GCC visibility push(default)
 extern "C" {
 
@@ -45,9 +43,8 @@ void MW_Torch_Free(void* pointer, size_t size, int device, CUstream_st* stream) 
 void MW_Torch_RecordStream(void* pointer, CUstream_st* stream);
 void MW_Torch_EmptyCache();
 void MW_Torch_SetMemoryFraction(double fraction, int device);
-void MW_Torch_BeginCapture(int device, memweir::frameworks::MempoolId pool,
-                           memweir::frameworks::StreamFilter filter);
-void MW_Torch_EndCapture(int device, memweir::frameworks::MempoolId pool) noexcept;
+void MW_Torch_BeginCapture(int device, MempoolId pool, StreamFilter filter);
+void MW_Torch_EndCapture(int device, MempoolId pool) noexcept;
 
 // Below PyTorch's cache, under the account "torch-mempool". Out of memory is a null pointer.
 void* MW_Torch_AllocateSegment(size_t size, int device, CUstream_st* stream);
@@ -56,7 +53,7 @@ void MW_Torch_FreeSegment(void* pointer, size_t size, int device, CUstream_st* s
 // The rest is for memweir.torch itself.
 
 // False, with nothing written, for a GPU that PyTorch has not used: it is not opened for this.
-bool MW_Torch_ReadFigures(int device, memweir::frameworks::TorchFigures* figures) noexcept;
+bool MW_Torch_ReadFigures(int device, TorchFigures* figures) noexcept;
 void MW_Torch_ResetPeaks(int device) noexcept;
 // Ends the capture that this thread began last, unless that has ended. Some releases of PyTorch do
 // not report the end of a capture that failed.
@@ -65,3 +62,5 @@ void MW_Torch_AbandonCapture() noexcept;
 bool MW_Torch_AnswerCacheInfo() noexcept;
 }
 #pragma GCC visibility pop
+
+}  // namespace memweir::frameworks

@@ -30,7 +30,7 @@ void Use(void* tensor, CUstream stream) { StandInLaunch(stream, Address(tensor),
 
 TorchFigures Figures(int gpu = 0) {
   TorchFigures figures = {.struct_size = sizeof figures};
-  MW_Torch_ReadFigures(gpu, &figures);
+  frameworks::MW_Torch_ReadFigures(gpu, &figures);
   return figures;
 }
 
@@ -134,7 +134,7 @@ TEST_CASE_METHOD(Torch, "A GPU that does not exist is named in the error") {
   CHECK(Has(FailureOf([&] { allocate_segment(1, 7, side); }), "cuda:7"));
   CHECK(Has(FailureOf([&] { allocate(1, -1, side); }), "-1 is not the ordinal"));
   TorchFigures figures = {.struct_size = sizeof figures};
-  CHECK_FALSE(MW_Torch_ReadFigures(7, &figures));
+  CHECK_FALSE(frameworks::MW_Torch_ReadFigures(7, &figures));
 }
 
 TEST_CASE_METHOD(Torch, "A stream reuses its own memory at once, and asks only who it is") {
@@ -193,7 +193,7 @@ TEST_CASE_METHOD(Torch, "Out of memory is thrown with its cause, and the next re
 }
 
 TEST_CASE_METHOD(Torch, "A fault of the driver is not passed off as a lack of memory") {
-  StandInFail("cuMemCreate", 0, 1, CUDA_ERROR_ECC_UNCORRECTABLE);
+  StandInFail("cuMemCreate", 0, 1, CUDA_ERROR_NOT_PERMITTED);
   const std::string message = FailureOf([&] { New(side); });
   StandInFail("cuMemCreate", 0, 0, CUDA_SUCCESS);
   CHECK(Has(message, "cuMemCreate"));
@@ -216,7 +216,7 @@ TEST_CASE_METHOD(Torch, "The memory fraction limits PyTorch and nobody else") {
 
 TEST_CASE_METHOD(Torch, "PyTorch's peaks have a reset of their own") {
   void* kept = New(side);
-  MW_Torch_ResetPeaks(0);
+  frameworks::MW_Torch_ResetPeaks(0);
   Temporary(side);
   MW_CALL(Device_ResetPeakStats, .device = pool);
   CHECK(Figures().peak_live_bytes == 2 * kSize);
@@ -225,7 +225,7 @@ TEST_CASE_METHOD(Torch, "PyTorch's peaks have a reset of their own") {
   const uint64_t pools_peak = pool.Stats().peak_reserved_bytes;
   StandInFinishAll();
   reset();
-  MW_Torch_ResetPeaks(0);
+  frameworks::MW_Torch_ResetPeaks(0);
   CHECK(Figures().peak_live_bytes == kSize);
   CHECK(Figures().peak_reserved_bytes < pools_peak);
   CHECK(pool.Stats().peak_reserved_bytes == pools_peak);
@@ -292,8 +292,8 @@ TEST_CASE_METHOD(Torch, "A capture whose end is not reported can be abandoned, o
   const auto state = std::make_shared<int>();
   begin_allocate_to_pool(0, {8, 0}, [](CUstream) { return false; });
   begin_allocate_to_pool(0, {9, 0}, [state](CUstream) { return false; });
-  MW_Torch_AbandonCapture();
-  MW_Torch_AbandonCapture();
+  frameworks::MW_Torch_AbandonCapture();
+  frameworks::MW_Torch_AbandonCapture();
   end_allocate_to_pool(0, {9, 0});
   CHECK(state.use_count() == 1);
   CHECK(Figures().captures == 1);
@@ -302,7 +302,7 @@ TEST_CASE_METHOD(Torch, "A capture whose end is not reported can be abandoned, o
 }
 
 TEST_CASE_METHOD(Torch, "Without PyTorch in the process, nothing is overridden") {
-  CHECK_FALSE(MW_Torch_AnswerCacheInfo());
+  CHECK_FALSE(frameworks::MW_Torch_AnswerCacheInfo());
 }
 
 TEST_CASE_METHOD(Torch, "Threads allocate while captures begin and end", "[threads]") {
@@ -321,7 +321,7 @@ TEST_CASE_METHOD(Torch, "Threads allocate while captures begin and end", "[threa
   }
   for (uint64_t round = 1; round <= kRounds; ++round) {
     begin_allocate_to_pool(0, {round, 0}, [](CUstream) { return false; });
-    MW_Torch_ResetPeaks(0);
+    frameworks::MW_Torch_ResetPeaks(0);
     end_allocate_to_pool(0, {round, 0});
   }
   threads.clear();
