@@ -80,8 +80,9 @@ def test_ipc_handles_exist_in_blocks_mode(plain_cuda):
     source = """
         from numba import cuda
         first, second = cuda.device_array(32), cuda.device_array(32)
-        offsets = [cuda.current_context().get_ipc_handle(a.gpu_data).offset for a in (first, second)]
-        assert abs(offsets[1] - offsets[0]) == 256, offsets
+        handles = [cuda.current_context().get_ipc_handle(a.gpu_data) for a in (first, second)]
+        apart = second.gpu_data.device_pointer_value - first.gpu_data.device_pointer_value
+        assert handles[1].offset - handles[0].offset == apart
     """
     run_alone(source, NUMBA_CUDA_MEMORY_MANAGER="memweir.numba", MEMWEIR_CUDA_MODE="blocks")
 

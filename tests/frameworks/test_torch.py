@@ -9,6 +9,7 @@ import pytest
 
 import memweir
 from framework_support import LONG_KERNEL_CYCLES, MIB, held_by, overlap
+from memweir._frameworks import torch_hooks
 
 SIZE = 8 * MIB
 
@@ -173,9 +174,20 @@ def test_frees_and_growth_during_a_capture_leave_it_valid(torch, new, filled):
     assert values(result) == {3}
 
 
-def test_graph_trees_are_refused_with_a_remedy(torch):
+def test_graph_trees_are_refused_with_a_remedy(torch, new):
+    compiled = torch.compile(lambda tensor: tensor.clone(), backend="cudagraphs")
     with pytest.raises(RuntimeError, match="cudagraph_trees"):
-        torch._C._cuda_getCheckpointState(0, (0, 1))
+        [compiled(new()) for _ in range(3)]
+    torch.compiler.reset()
+    assert torch_hooks.read_figures(0).captures == 0
+
+
+def test_inductors_graphs_work_without_trees(torch, filled):
+    from torch._inductor import compile_fx
+
+    graphed = compile_fx.cudagraphify_impl(lambda inputs: [inputs[0].clone().clone()], [filled(0)])
+    for value in (1, 2):
+        assert values(graphed([filled(value)])[0]) == {value}
 
 
 def test_a_mem_pool_is_refused_with_the_reason(torch):

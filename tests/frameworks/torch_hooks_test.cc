@@ -204,7 +204,7 @@ TEST_CASE_METHOD(Torch, "The memory fraction limits PyTorch and nobody else") {
   const auto total = static_cast<double>(pool.Stats().device_total_bytes);
   memory_fraction(1.5 * kSize / total, 0);
   void* tensor = New(side);
-  CHECK(Has(FailureOf([&] { New(side); }), "\"torch\""));
+  CHECK(Has(FailureOf([&] { New(side); }), "the account 'torch'"));
   CHECK(pool.TryAllocate(4 * kSize).ok());
   for (const double bad : {-0.1, 1.1, std::numeric_limits<double>::quiet_NaN()}) {
     CHECK(Has(FailureOf([&] { memory_fraction(bad, 0); }), "not from 0 to 1"));

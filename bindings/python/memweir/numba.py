@@ -50,7 +50,7 @@ class MemoryManager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
         self._live: dict[int, memweir.Buffer] = {}
         if self.context is not None:  # Numba makes one without, to read its version.
             self._gpu = int(self.context.device.id)
-            _keep_context(self.context.device)
+            driver.Device.reset = _reset_within_context
 
     def initialize(self) -> None:
         """Numba calls this often. The pool opens with the first array."""
@@ -108,6 +108,7 @@ def _device_pointer(address: int) -> Any:
     return ctypes.c_size_t(address)
 
 
-def _keep_context(gpu: Any) -> None:
-    """Stop cuda.close() short of destroying the CUDA context, in which the pool lives on."""
-    gpu.reset = lambda: gpu.primary_context.reset()
+def _reset_within_context(gpu: Any) -> None:
+    """Stops cuda.close() short of destroying each GPU's CUDA context, where the pools live on."""
+    if gpu.primary_context is not None:
+        gpu.primary_context.reset()
