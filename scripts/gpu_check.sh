@@ -6,4 +6,4 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-exec "${PYTHON:-python3}" -u "$root/tests/gpu_check/main.py" "$@"
+exec "${PYTHON:-python3}" -u "$root/tests/gpu_check/check.py" "$@"

@@ -11,9 +11,9 @@ import runpy
 from pathlib import Path
 
 import pytest
+from framework_support import ON_GPU, take_violations
 
 import memweir
-from framework_support import ON_GPU, take_violations
 
 HERE = Path(__file__).parent
 

@@ -6,9 +6,9 @@ import types
 
 import numpy as np
 import pytest
+from framework_support import LONG_KERNEL_CYCLES, MIB, held_by, overlap, run_alone
 
 import memweir
-from framework_support import LONG_KERNEL_CYCLES, MIB, held_by, overlap, run_alone
 
 SIZE = 8 * MIB
 

@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import pytest
-
 from framework_support import run_alone
 
 BLOCK = re.compile(r"^ *```python gpu\n(.*?)^ *```", re.MULTILINE | re.DOTALL)

@@ -4,9 +4,9 @@ import ctypes
 
 import numpy as np
 import pytest
+from framework_support import MIB, held_by, run_alone
 
 import memweir
-from framework_support import MIB, held_by, run_alone
 
 SIZE = 8 * MIB
 

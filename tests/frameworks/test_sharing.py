@@ -1,9 +1,9 @@
 """The three frameworks in one pool."""
 
 import pytest
+from framework_support import MIB, held_by
 
 import memweir
-from framework_support import MIB, held_by
 
 
 def test_each_takes_what_the_last_one_freed(torch, cupy, cuda, pool):

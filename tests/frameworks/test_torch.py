@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 import pytest
+from framework_support import LONG_KERNEL_CYCLES, MIB, held_by, overlap
 
 import memweir
-from framework_support import LONG_KERNEL_CYCLES, MIB, held_by, overlap
 from memweir._frameworks import torch_hooks
 
 SIZE = 8 * MIB

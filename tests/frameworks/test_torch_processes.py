@@ -1,7 +1,6 @@
 """What needs a process in which PyTorch has not been set up yet."""
 
 import pytest
-
 from framework_support import run_alone
 
 pytestmark = pytest.mark.usefixtures("plain_torch")

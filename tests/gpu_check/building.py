@@ -30,7 +30,9 @@ def build(runner: Runner, section: Section) -> None:
     probe_path(runner).unlink(missing_ok=True)
     with ThreadPoolExecutor() as threads:
         probe = threads.submit(_build_probe, runner)
-        package = runner.run([sys.executable, "-c", _BUILD_WHEEL, wheels, runner.work / "wheel"], 180)
+        package = runner.run(
+            [sys.executable, "-c", _BUILD_WHEEL, wheels, runner.work / "wheel"], 180
+        )
     section.check("the probe of the driver", probe.result())
     if section.check("the package", package):
         with zipfile.ZipFile(next(wheels.glob("*.whl"))) as wheel:

@@ -48,7 +48,9 @@ class Comparisons:
             losses = _compare(result["losses"], reference)
             if reference is not None and result["losses"] != reference:
                 section.failures.append(f"{name}: the losses are {losses}")
-            sizes = (f"{result[key] / (1 << 20):,.0f}" for key in ("peak_reserved", "peak_allocated"))
+            sizes = (
+                f"{result[key] / (1 << 20):,.0f}" for key in ("peak_reserved", "peak_allocated")
+            )
             ends = f"{result['losses'][0]:.4f} to {result['losses'][-1]:.4f}"
             rows.append([name, *sizes, f"{result['ms_per_step']:.2f}", ends, losses])
         header = ("Allocator", "Peak reserved MiB", "Peak allocated MiB", "ms a step", "Loss")

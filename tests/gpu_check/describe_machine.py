@@ -5,8 +5,9 @@ import importlib.metadata
 import platform
 import re
 
-import memweir
 from runner import emit
+
+import memweir
 
 _PACKAGES = re.compile(r"torch|triton|cupy.*|numba.*|cuda.(core|bindings)", re.IGNORECASE)
 

@@ -4,8 +4,9 @@ import pickle
 import sys
 from pathlib import Path
 
-from memweir._trace import TraceError, read_trace
 from runner import emit
+
+from memweir._trace import TraceError, read_trace
 
 
 def main(output: Path, folders: list[Path]) -> None:

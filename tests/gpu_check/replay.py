@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-
 from allocators import take_effect
 from runner import emit
 

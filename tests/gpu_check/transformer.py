@@ -12,10 +12,9 @@ from dataclasses import dataclass
 os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
 
 import torch
-from torch import nn
-
 from allocators import take_effect
 from runner import emit
+from torch import nn
 
 WARM_UP_STEPS = 3
 
@@ -65,7 +64,7 @@ def train(shape: Shape, device: str) -> tuple[list[float], float]:
         nn.Linear(shape.width, shape.vocabulary),
     ).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-    losses = []
+    losses: list[torch.Tensor] = []
     for step in range(shape.steps):
         if step == WARM_UP_STEPS:
             losses[-1].item()  # Waits for the work so far.

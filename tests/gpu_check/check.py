@@ -80,7 +80,9 @@ class Check:
                 "the CPU. No figure or answer here says anything about hardware."
             )
         else:
-            self._report.headline = f"Run on {facts['cuda:0']}, with a driver for {facts['Driver']}."
+            self._report.headline = (
+                f"Run on {facts['cuda:0']}, with a driver for {facts['Driver']}."
+            )
 
     def _measure_driver(self, section: Section) -> None:
         outcome = self._runner.run([building.probe_path(self._runner)], 45)
