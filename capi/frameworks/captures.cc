@@ -1,7 +1,6 @@
 #include "capi/frameworks/captures.h"
 
 #include <algorithm>
-#include <iterator>
 
 #include "capi/frameworks/calls.h"
 
@@ -21,7 +20,7 @@ void Captures::Begin(MempoolId pool, StreamFilter filter) {
   MW_CALL(Device_AnnounceCapture, .device = device_);
   try {
     const std::scoped_lock lock(mutex_);
-    captures_.push_back({pool, std::move(filter)});
+    captures_.insert(captures_.begin(), {pool, std::move(filter)});
     count_ = captures_.size();
   } catch (...) {
     MW_TRY(Device_AnnounceCapture, .device = device_, .ended = true);
@@ -32,10 +31,9 @@ void Captures::Begin(MempoolId pool, StreamFilter filter) {
 void Captures::End(MempoolId pool) noexcept {
   {
     const std::scoped_lock lock(mutex_);
-    const auto latest = std::find_if(captures_.rbegin(), captures_.rend(),
-                                     [&](const Capture& capture) { return capture.pool == pool; });
-    if (latest == captures_.rend()) return;
-    captures_.erase(std::prev(latest.base()));
+    const auto latest = std::ranges::find(captures_, pool, &Capture::pool);
+    if (latest == captures_.end()) return;
+    captures_.erase(latest);
     count_ = captures_.size();
   }
   MW_TRY(Device_AnnounceCapture, .device = device_, .ended = true);
@@ -43,9 +41,9 @@ void Captures::End(MempoolId pool) noexcept {
 
 uint64_t Captures::AskFilters(CUstream_st* stream) {
   const std::scoped_lock lock(mutex_);
-  const auto latest = std::find_if(captures_.rbegin(), captures_.rend(),
-                                   [&](const Capture& capture) { return capture.filter(stream); });
-  return latest != captures_.rend() ? ToGroup(latest->pool) : 0;
+  const auto latest = std::ranges::find_if(
+      captures_, [&](const Capture& capture) { return capture.filter(stream); });
+  return latest != captures_.end() ? ToGroup(latest->pool) : 0;
 }
 
 }  // namespace memweir::frameworks

@@ -34,7 +34,7 @@ class Captures {
   MW_Device* device_;
   std::atomic<size_t> count_{0};
   std::mutex mutex_;  // Held while a filter runs, which may point into a graph that is ending.
-  std::vector<Capture> captures_;
+  std::vector<Capture> captures_;  // The latest first.
 };
 
 }  // namespace memweir::frameworks

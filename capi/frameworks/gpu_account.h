@@ -57,7 +57,7 @@ class GpuAccounts {
  public:
   static constexpr int kMaxGpus = 128;  // PyTorch's device index is a signed byte.
 
-  constexpr explicit GpuAccounts(const char* name) : name_(name) {}
+  constexpr explicit GpuAccounts(const char* name) noexcept : name_(name) {}
 
   // Null if it is not open.
   [[nodiscard]] GpuAccount* Find(int ordinal) const noexcept {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 #include <string>
 
 #include "capi/frameworks/calls.h"
@@ -15,10 +16,10 @@ constinit GpuAccounts tensors("torch");
 constinit GpuAccounts segments("torch-mempool");
 
 struct BegunCapture {
-  int device = -1;
+  int device;
   MempoolId pool;
 };
-constinit thread_local BegunCapture last_capture;
+constinit thread_local std::optional<BegunCapture> last_capture;
 
 // PyTorch is not compiled for per-thread default streams.
 uint64_t ToNative(CUstream_st* stream) {
@@ -103,17 +104,17 @@ void MW_Torch_SetMemoryFraction(double fraction, int device) {
 #ifdef __GLIBCXX__
 void MW_Torch_BeginCapture(int device, MempoolId pool, StreamFilter filter) {
   tensors.Get(device).captures().Begin(pool, std::move(filter));
-  last_capture = {.device = device, .pool = pool};
+  last_capture = BegunCapture{.device = device, .pool = pool};
 }
 #endif
 
 void MW_Torch_EndCapture(int device, MempoolId pool) noexcept {
-  last_capture = {};
+  last_capture.reset();
   if (GpuAccount* gpu = tensors.Find(device)) gpu->captures().End(pool);
 }
 
 void MW_Torch_AbandonCapture() noexcept {
-  MW_Torch_EndCapture(last_capture.device, last_capture.pool);
+  if (last_capture) MW_Torch_EndCapture(last_capture->device, last_capture->pool);
 }
 
 // On a null pointer PyTorch empties its cache, tries again, and then raises its own error.

@@ -2,6 +2,7 @@
 #include "capi/frameworks/torch_hooks.h"
 
 #include <algorithm>
+#include <future>
 #include <limits>
 #include <thread>
 #include <vector>
@@ -18,7 +19,7 @@ using frameworks::TorchFigures;
 using MempoolId = PluggableAllocator::MempoolId;
 
 constexpr uint64_t kSize = 8 * kMiB;
-constexpr CUstream kDefaultStream = nullptr;
+constexpr CUstream_st* kDefaultStream = nullptr;
 
 CUdeviceptr Address(void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 
@@ -152,8 +153,8 @@ TEST_CASE_METHOD(Torch, "A recorded stream's work is not overwritten, on whichev
   UseGpu(gpu);
   CUstream user = NewStream();
   void* tensor = allocate(kSize, gpu, kDefaultStream);
-  Use(tensor, user);
   record_stream(tensor, user);
+  Use(tensor, user);
   free(tensor, kSize, gpu, kDefaultStream);
   CHECK(Figures(gpu).live_bytes == 0);
   CHECK(Figures(gpu).active_bytes == kSize);
@@ -163,6 +164,21 @@ TEST_CASE_METHOD(Torch, "A recorded stream's work is not overwritten, on whichev
   free(next, kSize, gpu, kDefaultStream);
   cuStreamDestroy(user);
   UseGpu(0);
+}
+
+TEST_CASE_METHOD(Torch, "The default stream is the tensor's GPU's, whatever context is current") {
+  UseGpu(1);
+  void* busy = allocate(kSize, 1, kDefaultStream);
+  Use(busy, kDefaultStream);
+  free(busy, kSize, 1, kDefaultStream);
+  UseGpu(0);
+  const auto again = [&] {
+    void* tensor = allocate(kSize, 1, kDefaultStream);
+    free(tensor, kSize, 1, kDefaultStream);
+    return tensor;
+  };
+  CHECK(again() == busy);
+  CHECK(std::async(std::launch::async, again).get() == busy);
 }
 
 TEST_CASE_METHOD(Torch, "A new stream with a dead stream's handle does not inherit its memory") {

@@ -94,8 +94,11 @@ void Events() {
   Answer("cuStreamWaitEvent, pending", Median(waits) + caveat);
   MUST(cuStreamSynchronize, waiter);
 
-  if (const auto record = ContextRecorder()) return ContextEvents(record);
-  Answer("cuCtxRecordEvent", "not in this driver");
+  if (const auto record = ContextRecorder()) {
+    ContextEvents(record);
+  } else {
+    Answer("cuCtxRecordEvent", "not in this driver");
+  }
 }
 
 // `busy` is null, or gets a long kernel before each call.
