@@ -33,7 +33,7 @@ def install() -> None:
     with _installing:
         if _installed:
             return
-        _require_torch("install", "2.4")
+        _require_torch("install", "2.5")
         _replace_allocator()
         _installed = True
         torch_repairs.repair()
