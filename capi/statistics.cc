@@ -88,7 +88,8 @@ void Device_MemoryStats(MW_Device_MemoryStats_Args& args) {
   report(args.bytes_reserved, args.bytes_reserved_is_set, 0, false);
   report(args.peak_bytes_reserved, args.peak_bytes_reserved_is_set, 0, false);
   report(args.bytes_reservable_limit, args.bytes_reservable_limit_is_set, 0, false);
-  report(args.largest_free_block_bytes, args.largest_free_block_bytes_is_set, largest_free);
+  report(args.largest_free_block_bytes, args.largest_free_block_bytes_is_set, largest_free,
+         pool->mode() != PoolMode::kAsync);
   report(args.pool_bytes, args.pool_bytes_is_set, counters.reserved.current);
   report(args.peak_pool_bytes, args.peak_pool_bytes_is_set, counters.reserved.peak());
   report(args.peak_allocated_bytes, args.peak_allocated_bytes_is_set, 0, false);

@@ -7,7 +7,12 @@ namespace memweir {
 
 HolderId Holders::Intern(Account* account, std::string_view tag) {
   if (account == nullptr && tag.empty()) return 0;
-  if (const auto known = ids_.find({account, tag}); known != ids_.end()) return known->second;
+  if (const Holder* last = last_ != 0 ? holders_[last_ - 1].get() : nullptr;
+      last != nullptr && last->account.get() == account && last->tag == tag) {
+    return last_;
+  }
+  if (const auto known = ids_.find({account, tag}); known != ids_.end())
+    return last_ = known->second;
 
   if (ids_.size() >= drop_at_) DropUnused();
   if (vacant_.empty()) {

@@ -55,6 +55,7 @@ class Holders {
   std::vector<HolderId> vacant_;
   std::unordered_map<Name, HolderId, NameHash> ids_;
   size_t drop_at_ = kAlwaysKept;
+  HolderId last_ = 0;  // Requests come in runs, and hashing costs a third of a warm one.
 };
 
 }  // namespace memweir

@@ -150,6 +150,23 @@ void AsyncBacking::Prove() noexcept {
   next_proof_ = (2 * unproven_.size()) + kFreesBetweenProofs;
 }
 
+bool AsyncBacking::WithholdsMore(Bytes than) noexcept {
+  const Counters& counters = state_.counters;
+  const Bytes withheld =
+      SaturatingSub(block_bytes_ + counters.unreleasable + counters.pending, counters.pooled());
+  const bool more = withheld >= withheld_ + than;
+  withheld_ = more ? withheld : std::min(withheld_, withheld);
+  return more;
+}
+
+Bytes AsyncBacking::unproven_bytes() const noexcept {
+  Bytes total = 0;
+  for (const Unproven& free : unproven_) {
+    if (!state_.streams.Reached(free.stream, free.point)) total += free.block.size;
+  }
+  return total;
+}
+
 void AsyncBacking::Reconcile(const DriverPoolUsage& usage) noexcept {
   Counters& counters = state_.counters;
   const Bytes held = std::max(usage.reserved, block_bytes_ + counters.unreleasable);
@@ -160,7 +177,8 @@ void AsyncBacking::Reconcile(const DriverPoolUsage& usage) noexcept {
 Bytes AsyncBacking::Trim(Bytes keep, Overshoot /*overshoot*/) {
   GiveBackIdle();
   Prove();
-  if (state_.capturing) return 0;
+  const LeaveToRelease leave(state_);
+  if (!leave.granted()) return 0;
   std::optional<DriverPoolUsage> before;
   std::optional<DriverPoolUsage> after;
   (void)CallDriver(state_, [&](Provider& provider) {

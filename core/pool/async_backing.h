@@ -27,8 +27,11 @@ class AsyncBacking final : public Backing {
   void GiveBack(Stream* stream, uint64_t handle) noexcept;
   // Publishes the frees that their streams have passed.
   void Prove() noexcept;
-  // So many frees lack proof that the streams should be asked.
+  // So many frees lack proof, or so much is kept from the driver, that the streams should be asked.
   [[nodiscard]] bool wants_proof() const { return unproven_.size() >= next_proof_; }
+  bool WithholdsMore(Bytes than) noexcept;
+  // Freed to the driver, on streams that have not passed the free yet.
+  [[nodiscard]] Bytes unproven_bytes() const noexcept;
 
   void Reconcile(const DriverPoolUsage& usage) noexcept;
 
@@ -52,6 +55,7 @@ class AsyncBacking final : public Backing {
   std::vector<Unproven> unproven_;  // Has room for every block, so that a free cannot fail.
   size_t in_driver_ = 0;            // Blocks that are in neither, during a driver call.
   size_t next_proof_ = 1;
+  Bytes withheld_ = 0;  // The least since the streams were last asked.
 };
 
 }  // namespace memweir

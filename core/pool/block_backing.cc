@@ -183,7 +183,8 @@ Bytes BlockBacking::Trim(Bytes keep, Overshoot overshoot) {
 }
 
 Bytes BlockBacking::ReleaseEmpty(Bytes wanted, Overshoot overshoot, const MemoryKind* like) {
-  if (state_.capturing) return 0;
+  const LeaveToRelease leave(state_);
+  if (!leave.granted()) return 0;
   Placement& placement = state_.placement;
   std::vector<RangeId> empty;
   for (const MemoryKind kind : state_.kinds) {

@@ -93,7 +93,7 @@ Stream& DriverStreams::AddSighted(std::unique_ptr<DriverStream> source) {
 
 Stream& DriverStreams::AllWork() {
   Key& key = state_.streams.all_work;
-  // Making it calls no driver, so the lock can stay.
+
   if (state_.streams.Find(key) == nullptr) {
     key = AddSighted(state_.stream_driver->FollowAllWork()).key;
   }
@@ -113,13 +113,12 @@ PinnedStream DriverStreams::ResolveForFree(BufferKey buffer, FreeOrder& order, u
   try {
     const RangeId root = references_.RootOf(buffers_.ByKey(buffer));
     const Tenant tenant = state_.placement[root].tenant;
-    std::vector<Key> uses;
-    if (tenant.extras != 0) {
-      for (const Key use : buffers_.ExtrasOf(root).uses) {
-        if (WorthALook(state_.streams.Find(use))) uses.push_back(use);
-      }
+    // The list may shrink whenever the lock is dropped, and grows by captures: so from its end.
+    for (size_t left = tenant.extras != 0 ? buffers_.ExtrasOf(root).uses.size() : 0; left-- > 0;) {
+      const std::vector<Key>& uses =
+          buffers_.ExtrasOf(references_.RootOf(buffers_.ByKey(buffer))).uses;
+      if (left < uses.size()) GiveToCapture(buffer, state_.streams.Find(uses[left]));
     }
-    for (const Key use : uses) GiveToCapture(buffer, state_.streams.Find(use));
     if (static_cast<uint32_t>(order.stream) != tenant.stream) {
       GiveToCapture(buffer, state_.streams.Find(tenant.stream));
     }

@@ -36,7 +36,9 @@ Miss::Miss(Pool& pool, const Request& request, const Fit& fit, Goal goal)
             .dedicated = fit.dedicated,
             .dedication = fit.dedication,
             .stream = stream_,
-            .stream_handle = request.stream_handle} {
+            .stream_handle = request.stream_handle},
+      spares_own_(stream_ != nullptr && stream_->driver != nullptr &&
+                  pool.mode() == PoolMode::kPages) {
   TurnTo(0);
   if (stream_ != nullptr) ++stream_->pins;
 }
@@ -54,11 +56,7 @@ void Miss::TurnTo(size_t candidate) {
 
 Grant Miss::Run() {
   if ((goal_ == Goal::kBuffer && TryServe()) || request_.cached_only) return grant_;
-  // Over the driver's cache every request comes here, so it must not pay for the search.
-  if (pool_.async_ != nullptr && goal_ == Goal::kBuffer && Placeable() &&
-      pool_.async_->Supply(want_).ok() && TryServe()) {
-    return grant_;
-  }
+  if (pool_.async_ != nullptr && goal_ == Goal::kBuffer && TryDriversPool()) return grant_;
   bool recorded = false;
   bool reclaimed = request_.reclaim == nullptr;
   while (!Search()) {
@@ -82,6 +80,23 @@ Grant Miss::Run() {
     }
   }
   return grant_;
+}
+
+// Over the driver's cache every request is a miss, so it must not pay for the search.
+bool Miss::TryDriversPool() {
+  AsyncBacking& backing = *pool_.async_;
+  backing.GiveBack(stream_, request_.stream_handle);
+  if (backing.WithholdsMore(want_.size)) {
+    pool_.PollStreams();
+    backing.WithholdsMore(kLargestSize);
+  }
+  return Placeable() && backing.Supply(want_).ok() && TryServe();
+}
+
+// In the caches of all streams but one, or of the driver.
+Bytes Miss::CachedInFlight(const Stream* usable) const {
+  const Bytes in_driver = pool_.async_ != nullptr ? pool_.async_->unproven_bytes() : 0;
+  return std::min(pool_.recycler_.CachedByStreams(usable) + in_driver, state_.counters.cached());
 }
 
 std::optional<PoolSample> Miss::Sample() const {
@@ -166,17 +181,21 @@ bool Miss::SearchKind() {
     const bool progress = admission_.excess == 0 && ++steps_ < kMostSteps && Supply();
     // Before the lock is dropped again, so that no other thread takes what was supplied.
     if (TryServe()) return true;
-    if (!progress && !WaitForDriverCalls()) return false;
+    if (!progress && !std::exchange(spares_own_, false) && !WaitForDriverCalls()) return false;
   }
 }
 
 void Miss::Refresh() {
+  if (spares_own_ && (!stream_->waits.empty() || std::exchange(state_.wants_retirement, false))) {
+    spares_own_ = false;
+  }
   // With its handle at hand, this stream needs no event on the whole context.
-  if (request_.stream_handle != 0 && stream_->worth_asking()) {
+  if (!spares_own_ && request_.stream_handle != 0 && stream_->worth_asking()) {
     pool_.recycler_.AskSource(*stream_, {}, request_.stream_handle);
   }
-  pool_.recycler_.PollSources();
+  pool_.recycler_.PollSources(Poll::kAll, spares_own_ ? stream_ : nullptr);
   pool_.LookForCaptures();
+
   const uint64_t calls_before = state_.driver_calls_done;
   want_.device = pool_.SampleDevice(want_.size, want_.kind);
   if (!want_.device.health.ok()) throw DriverError(want_.device.health);
@@ -248,7 +267,7 @@ bool Miss::WaitForInFlight() {
         admission_.refuser != nullptr ? admission_.refuser->pending : counters.pending;
     return pending >= admission_.excess && Park();
   }
-  if (counters.pending + pool_.recycler_.CachedByStreams(nullptr) == 0 ||
+  if (counters.pending + CachedInFlight(nullptr) == 0 ||
       counters.cached() + counters.pending + want_.device.headroom() < want_.size) {
     return false;
   }
@@ -292,7 +311,7 @@ Error Miss::Diagnose() {
   const MemoryInfo& device = want_.device;
   // Without pages to stitch, its own stream's cache would have had to retire and be given back.
   const Stream* usable = pool_.mode() == PoolMode::kPages ? stream_ : nullptr;
-  const Bytes streams_cache = pool_.recycler_.CachedByStreams(usable);
+  const Bytes streams_cache = CachedInFlight(usable);
   const Bytes granularity = state_.traits.granularity;
   // A back end may not say how much it has, and then only its refusal shows that it is full.
   const Bytes total = std::max(device.total, counters.held());

@@ -26,6 +26,8 @@ class Miss : Immovable {
  private:
   void TurnTo(size_t candidate);
   bool TryServe();
+  bool TryDriversPool();
+  [[nodiscard]] Bytes CachedInFlight(const Stream* usable) const;
   bool TryTake();
   [[nodiscard]] bool Placeable() const;
   [[nodiscard]] Bytes MissingRoom() const;
@@ -48,6 +50,9 @@ class Miss : Immovable {
   Goal goal_;
   Stream* stream_ = nullptr;
   Want want_;
+  // Its stream is not asked until all else fails. The cache serves it as it is, and retiring that
+  // would split one heap into two lists that do not merge.
+  bool spares_own_;
   Admission admission_;
   Grant grant_;
   Status refusal_;  // The driver's, in the last step of the search.

@@ -64,7 +64,7 @@ std::unique_ptr<Backing> Pool::ChooseBacking() {
   }
   if (config_.mode != PoolMode::kBlocks && !config_.blocks.any()) {
     Status status = Status::Failed("the device has no virtual memory");
-    fallback_reason_ = state_.traits.why_no_pages;
+
     if (state_.traits.pages != ProviderTraits::Pages::kNone) {
       auto paged = std::make_unique<PagedBacking>(state_);
       status = paged->Start(SampleDevice());
@@ -73,12 +73,15 @@ std::unique_ptr<Backing> Pool::ChooseBacking() {
         return paged;
       }
       fallback_reason_ = status.why;
+    } else {
+      fallback_reason_ = state_.traits.why_no_pages;
     }
     if (config_.mode == PoolMode::kPages) {
       throw Error(Code::kUnavailable, config_.name + " cannot use mode=pages: " + status.why);
     }
   }
   config_.mode = PoolMode::kBlocks;
+  state_.frees_join_idle = true;
   return std::make_unique<BlockBacking>(state_, config_.blocks);
 }
 

@@ -93,6 +93,10 @@ class Pool : Immovable {
     RangeId id = 0;
     if (stream != nullptr && stream->has_cache()) {
       id = placement.Find(stream->cache[arena], size, alignment);
+      if (id != 0 && state_.frees_join_idle) {
+        const RangeId idle = placement.Find(state_.idle()[arena], size, alignment);
+        if (idle != 0 && placement[idle].size < placement[id].size) id = idle;
+      }
     }
     if (id == 0) id = placement.Find(state_.idle_by_kind[fit->kind][arena], size, alignment);
     if (id == 0) [[unlikely]] {

@@ -58,8 +58,11 @@ struct PoolState : Immovable {
   Farewells farewells;
   int pins = 0;  // Calls that have dropped the lock, and need the pool to stay.
   bool ordering_streams = false;
-  // When last asked. Giving memory back may wait for the whole device, and so ruin a capture.
-  bool capturing = false;
+  bool capturing = false;  // When last asked.
+  // A stream's free takes in its idle neighbours. In blocks that ties little to the stream, and
+  // keeps the block whole; among pages it could tie the whole cache.
+  bool frees_join_idle = false;
+  bool wants_retirement = false;  // Stitches cannot be unmapped for lack of proof.
   int driver_calls_running = 0;
   uint64_t driver_calls_done = 0;
   std::array<Lists, kMemoryKinds> idle_by_kind{};  // Cached memory that no work uses.
@@ -80,6 +83,24 @@ class Unlocked : Immovable {
 
  private:
   PoolState& state_;
+};
+
+// Giving memory back may wait for the whole device, and so invalidate a capture. While this is
+// granted, none can be announced.
+class LeaveToRelease : Immovable {
+ public:
+  explicit LeaveToRelease(const PoolState& state)
+      : driver_(state.stream_driver),
+        granted_(driver_ == nullptr || (!state.capturing && driver_->HoldOffCaptures())) {}
+  ~LeaveToRelease() {
+    if (granted_ && driver_ != nullptr) driver_->AllowCaptures();
+  }
+
+  [[nodiscard]] bool granted() const { return granted_; }
+
+ private:
+  StreamDriver* driver_;
+  bool granted_;
 };
 
 // Above 0 when a log sink has called back in.

@@ -4,6 +4,17 @@
 
 namespace memweir {
 
+void Recycler::JoinIdleNeighbours(RangeId id) noexcept {
+  Placement& placement = state_.placement;
+  const ListId own = placement[id].list;
+  const ListId idle = state_.idle()[placement[id].arena];
+  const auto joins = [&](RangeId other) {
+    return placement[other].list == idle || placement[other].list == own;
+  };
+  while (joins(placement[id].above)) placement.MergeUp(id, own);
+  while (joins(placement[id].below)) id = placement.MergeUp(placement[id].below, own);
+}
+
 void Recycler::RecycleUnlisted(RangeId id, const Lists& lists, Key stream,
                                uint64_t point) noexcept {
   const Range& range = state_.placement[id];
@@ -181,12 +192,12 @@ bool Recycler::AskSource(Stream& stream, std::chrono::nanoseconds timeout,
   return further;
 }
 
-void Recycler::PollSources(Poll poll) noexcept {
+void Recycler::PollSources(Poll poll, const Stream* except) noexcept {
   const os::Clock::time_point end = poll == Poll::kBriefWait
                                         ? os::Clock::now() + std::chrono::milliseconds(2)
                                         : os::Clock::time_point();
   state_.streams.ForEach([&](Stream& stream) {
-    if (!stream.worth_asking()) return;
+    if (!stream.worth_asking() || &stream == except) return;
     if (stream.driver != nullptr && poll == Poll::kBriefWait) {
       AskSource(stream, std::max(end - os::Clock::now(), os::Clock::duration(1)));
     } else if (poll != Poll::kForFigures || !stream.has_open_point() || !stream.waits.empty()) {

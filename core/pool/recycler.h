@@ -64,7 +64,7 @@ class Recycler {
   void Recheck(Stream& stream) noexcept;
   // These drop the lock. The first returns whether the stream got further.
   bool AskSource(Stream& stream, std::chrono::nanoseconds timeout, uint64_t handle = 0) noexcept;
-  void PollSources(Poll poll = Poll::kAll) noexcept;
+  void PollSources(Poll poll = Poll::kAll, const Stream* except = nullptr) noexcept;
   // Returns at the deadline, or earlier if anything may have changed.
   void WaitForStreams(os::Clock::time_point deadline) noexcept;
 
@@ -95,13 +95,15 @@ class Recycler {
     if (home != nullptr) home->NoteCached(point);
     const uint8_t arena = state_.placement[id].arena;
     if (arena < kListedArenas) [[likely]] {
-      state_.placement.PutBack(id, lists[arena], point);
+      id = state_.placement.PutBack(id, lists[arena], point);
+      if (home != nullptr && state_.frees_join_idle) JoinIdleNeighbours(id);
     } else {
       RecycleUnlisted(id, lists, home != nullptr ? home->key : 0, point);
     }
     state_.changed.NotifyAll();
   }
 
+  void JoinIdleNeighbours(RangeId id) noexcept;
   void RecycleUnlisted(RangeId id, const Lists& lists, Key stream, uint64_t point) noexcept;
   void FreeInFlight(RangeId id, Stream* stream, const FreeOrder& order);
   bool RecycleWithObject(RangeId id) noexcept;

@@ -53,10 +53,14 @@ class StreamDriver : Immovable {
   // For a handle that is good for this call only.
   virtual Sighting Look(uint64_t handle) = 0;
   virtual std::unique_ptr<DriverStream> Follow(const Sighting& sighting) = 0;
-  virtual std::unique_ptr<DriverStream> FollowAllWork() = 0;
+  virtual std::unique_ptr<DriverStream> FollowAllWork() = 0;  // May be called under the lock.
 
   virtual void AnnounceCapture(bool ended) = 0;
   [[nodiscard]] virtual bool AnyCapture() noexcept = 0;
+  // Unless one is announced, announcements wait from here until AllowCaptures. These two call no
+  // driver, and may be called under the pool's lock.
+  [[nodiscard]] virtual bool HoldOffCaptures() noexcept = 0;
+  virtual void AllowCaptures() noexcept = 0;
 };
 
 }  // namespace memweir

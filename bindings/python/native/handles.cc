@@ -53,7 +53,7 @@ uint64_t Trim(const DeviceHandle& device, py::handle keep, bool idle_only) {
 }
 
 void AnnounceCapture(const DeviceHandle& device, bool ended) {
-  MEMWEIR_CALL(MW_Device_AnnounceCapture, .device = device.Get(), .ended = ended);
+  MEMWEIR_CALL_WITHOUT_GIL(MW_Device_AnnounceCapture, .device = device.Get(), .ended = ended);
 }
 
 py::tuple Query(const StreamHandle& stream) {

@@ -759,8 +759,9 @@ typedef struct MW_Stream_Query_Args {
 } MW_Stream_Query_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Stream_Query_Args, native);
 
-/* Says that a CUDA graph capture on this GPU is about to begin, or has ended; calls are counted.
- * Callers who pass `native_stream` should: see "CUDA streams". Other devices ignore it. */
+/* Says that a CUDA graph capture is about to begin, or has ended; calls are counted for the whole
+ * process. Callers who pass `native_stream` should: see "CUDA streams". A beginning waits for other
+ * threads' calls that would invalidate it. Devices other than CUDA's ignore it. */
 typedef struct MW_Device_AnnounceCapture_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;

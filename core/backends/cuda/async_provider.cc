@@ -1,5 +1,4 @@
 #include <mutex>
-#include <thread>
 
 #include "core/backends/cuda/gpu_provider.h"
 #include "core/provider/driver_pool.h"
@@ -7,19 +6,15 @@
 namespace memweir::cuda {
 namespace {
 
-constexpr std::chrono::seconds kLongestWait{2};
-
 // A pool of the driver's own, made at the first request.
 class AsyncProvider final : public GpuProvider, public DriverPool {
  public:
   using GpuProvider::GpuProvider;
 
   ~AsyncProvider() override {
-    if (pool_ == nullptr && freeing_ == nullptr) return;
+    if (own_stream_ == nullptr) return;
     (void)Within(context(), [&] {
-      for (CUstream stream : {freeing_, taking_}) {
-        if (stream != nullptr) (void)Cu().StreamDestroy(stream);
-      }
+      (void)Cu().StreamDestroy(own_stream_);
       return pool_ != nullptr ? Cu().MemPoolDestroy(pool_) : Result();
     });
   }
@@ -65,12 +60,11 @@ class AsyncProvider final : public GpuProvider, public DriverPool {
     if (pool_ != nullptr) return {};
     return Within(context(), [&] {
       const std::scoped_lock lock(mutex_);
-      for (CUstream* stream : {&freeing_, &taking_}) {
-        if (*stream != nullptr) continue;
+      if (own_stream_ == nullptr) {
         CUstream made = nullptr;
         const Result result = Cu().StreamCreate(&made, CU_STREAM_NON_BLOCKING);
         if (!result.ok()) return result;
-        *stream = made;
+        own_stream_ = made;
       }
       return pool_ == nullptr ? CreatePool() : Result();
     });
@@ -85,6 +79,7 @@ class AsyncProvider final : public GpuProvider, public DriverPool {
     // By default it gives all of its cache back at each synchronisation.
     cuuint64_t keep_all = UINT64_MAX;
     result = Cu().MemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep_all);
+    if (result.ok()) result = AllowWaits(pool, false);
     if (!result.ok()) {
       (void)Cu().MemPoolDestroy(pool);
       return result;
@@ -96,30 +91,43 @@ class AsyncProvider final : public GpuProvider, public DriverPool {
     return result;
   }
 
-  // The driver may hand out memory that other work still uses, and make the stream wait for that.
-  Result TakeUsableNow(CUdeviceptr& address, Bytes size) noexcept {
-    Result result = Cu().MemAllocFromPoolAsync(&address, size, pool_, taking_);
-    if (!result.ok()) return result;
-    const os::Clock::time_point deadline = os::Clock::now() + kLongestWait;
-    for (int turn = 0; (result = Cu().StreamQuery(taking_)).code == CUDA_ERROR_NOT_READY; ++turn) {
-      if (os::Clock::now() >= deadline) break;
-      if (turn >= 100) std::this_thread::sleep_for(std::chrono::microseconds(50));
+  // Whether the driver may hand out memory that other work uses, and make the stream wait for that.
+  static Result AllowWaits(CUmemoryPool pool, bool allowed) noexcept {
+    int value = allowed ? 1 : 0;
+    return Cu().MemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES,
+                                    &value);
+  }
+
+  Result TakeOn(CUstream stream, CUdeviceptr& address, Bytes size) noexcept {
+    Result result = Cu().MemAllocFromPoolAsync(&address, size, pool_, stream);
+    if (result.code != CUDA_ERROR_OUT_OF_MEMORY) return result;
+    const std::scoped_lock lock(mutex_);
+    if (AllowWaits(pool_, true).ok()) {
+      result = Cu().MemAllocFromPoolAsync(&address, size, pool_, stream);
+      waits_allowed_ = !AllowWaits(pool_, false).ok();
     }
-    if (!result.ok()) (void)Cu().MemFreeAsync(address, taking_);
+    return result;
+  }
+
+  Result TakeUsableNow(CUdeviceptr& address, Bytes size) noexcept {
+    const std::scoped_lock lock(mutex_);
+    Result result = waits_allowed_ ? AllowWaits(pool_, false) : Result();
+    if (!result.ok()) return result;
+    waits_allowed_ = false;
+    result = Cu().MemAllocFromPoolAsync(&address, size, pool_, own_stream_);
+    if (!result.ok()) return result;
+    result = Cu().StreamSynchronize(own_stream_);
+    if (!result.ok()) (void)Cu().MemFreeAsync(address, own_stream_);
     return result;
   }
 
   Status Obtain(Physical& memory) noexcept override {
     if (const Result prepared = Prepare(); !prepared.ok()) return prepared.status();
     CUdeviceptr address = 0;
-    std::optional<Result> result = OnStream(memory.stream, [&](CUstream stream) {
-      return Cu().MemAllocFromPoolAsync(&address, memory.size, pool_, stream);
-    });
+    std::optional<Result> result = OnStream(
+        memory.stream, [&](CUstream stream) { return TakeOn(stream, address, memory.size); });
     if (!result) result = Within(context(), [&] { return TakeUsableNow(address, memory.size); });
     memory.handle = address;
-    if (result->code == CUDA_ERROR_NOT_READY) {
-      return Status::OutOfMemory("its pool offered only memory that unfinished work still uses");
-    }
     return result->status();
   }
 
@@ -127,16 +135,16 @@ class AsyncProvider final : public GpuProvider, public DriverPool {
     if (memory.freed) return {};
     return Within(context(),
                   [&] {
-                    const Result result = Cu().MemFreeAsync(memory.handle, freeing_);
-                    return result.ok() ? Cu().StreamSynchronize(freeing_) : result;
+                    const Result result = Cu().MemFreeAsync(memory.handle, own_stream_);
+                    return result.ok() ? Cu().StreamSynchronize(own_stream_) : result;
                   })
         .status();
   }
 
-  os::Mutex mutex_;  // While they are made.
+  os::Mutex mutex_;  // While the pool is made, or must keep one setting of AllowWaits.
+  bool waits_allowed_ = false;
   std::atomic<CUmemoryPool> pool_{nullptr};
-  CUstream freeing_ = nullptr;  // Takes only frees of idle memory, so it is never behind.
-  CUstream taking_ = nullptr;   // For requests without a stream.
+  CUstream own_stream_ = nullptr;  // It deals only in idle memory, so it is never behind.
 };
 
 }  // namespace

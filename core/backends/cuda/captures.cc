@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 namespace memweir::cuda {
@@ -16,9 +17,10 @@ struct Seen {
 struct Knowledge {
   std::vector<Seen> seen;  // Until a look, an announcement or the graph's end shows otherwise.
   std::vector<std::weak_ptr<LastingHandle>> watched;
-  uint64_t announced = 0;
 };
 constinit std::atomic<bool> any_seen{false};
+constinit std::atomic<uint64_t> announced{0};
+constinit std::atomic<uint64_t> holding_off{0};
 
 Knowledge& Known() {
   static auto* const known = new Knowledge;
@@ -110,8 +112,7 @@ bool AnyWatchedCapture() {
          }).ok()) {
       return true;
     }
-    const std::scoped_lock leaf(os::LeafMutex());
-    Forget([&](const Seen& seen) { return seen.branch == AsHandle(handle->stream); });
+    ForgetCaptures(AsHandle(handle->stream));
     return false;
   });
 }
@@ -124,10 +125,7 @@ Result LookForCapture(Sighting& sighting) {
   if (!result.ok()) return result;
   sighting.branch = BranchOf(sighting.handle);
   if (status != CU_STREAM_CAPTURE_STATUS_NONE) return LookAtCapture(sighting);
-  if (AnyCaptureSeen()) {
-    const std::scoped_lock lock(os::LeafMutex());
-    Forget([&](const Seen& seen) { return seen.branch == sighting.branch; });
-  }
+  ForgetCaptures(sighting.handle);
   return result;
 }
 
@@ -147,22 +145,47 @@ void WatchForCaptures(const std::shared_ptr<LastingHandle>& handle) {
   Known().watched.push_back(handle);
 }
 
-void AnnounceCapture(bool ended) {
+void ForgetCaptures(uint64_t handle) noexcept {
+  if (!AnyCaptureSeen()) return;
   const std::scoped_lock lock(os::LeafMutex());
-  uint64_t& announced = Known().announced;
-  if (ended && announced == 0) {
-    throw Error(Code::kFailedPrecondition, "no capture was announced, so none can end");
-  }
-  announced = ended ? announced - 1 : announced + 1;
-  if (announced == 0) Forget([](const Seen& /*seen*/) { return true; });
+  Forget([&](const Seen& seen) { return seen.branch == BranchOf(handle); });
 }
+
+void AnnounceCapture(bool ended) {
+  if (ended) {
+    const std::scoped_lock lock(os::LeafMutex());
+    if (announced == 0) {
+      throw Error(Code::kFailedPrecondition, "no capture was announced, so none can end");
+    }
+    if (--announced == 0) Forget([](const Seen& /*seen*/) { return true; });
+    return;
+  }
+  {
+    const std::scoped_lock lock(os::LeafMutex());
+    ++announced;
+  }
+  // Limited, since such a call may be waiting for work that waits for this thread.
+  const os::Clock::time_point deadline = os::Clock::now() + std::chrono::seconds(10);
+  while (holding_off != 0 && Usable() && os::Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+}
+
+bool HoldOffCaptures() noexcept {
+  ++holding_off;
+  if (announced == 0) return true;
+  --holding_off;
+  return false;
+}
+
+void AllowCaptures() noexcept { --holding_off; }
 
 bool AnyCapture(Context& context) noexcept {
   try {
     if (!Usable() || AnyWatchedCapture()) return true;
     const std::scoped_lock lock(os::LeafMutex());
     Forget([](const Seen& /*seen*/) { return false; });
-    if (Known().announced != 0 || !Known().seen.empty()) return true;
+    if (announced != 0 || !Known().seen.empty()) return true;
   } catch (const std::bad_alloc&) {
     return true;
   }

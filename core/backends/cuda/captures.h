@@ -24,7 +24,13 @@ bool AnyCaptureSeen() noexcept;
 
 // From now on, AnyCapture asks this stream.
 void WatchForCaptures(const std::shared_ptr<LastingHandle>& handle);
+// The stream with this handle is known not to be capturing.
+void ForgetCaptures(uint64_t handle) noexcept;
+
+// A beginning waits for those who hold it off, which they cannot while one is announced.
 void AnnounceCapture(bool ended);
+[[nodiscard]] bool HoldOffCaptures() noexcept;
+void AllowCaptures() noexcept;
 
 // True if in doubt. It asks about the blocking streams of `context`, if that exists.
 bool AnyCapture(Context& context) noexcept;

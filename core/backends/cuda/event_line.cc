@@ -67,6 +67,7 @@ void EventLine::MarkStream(uint64_t point, CUstream stream) noexcept {
   const std::scoped_lock lock(mutex_);
   (void)Within(*context_, [&] {
     if (MayBeCapturing(stream)) return Result();
+    ForgetCaptures(AsHandle(stream));
     const Result state = Cu().StreamQuery(stream);
     if (state.ok()) reached_ = std::max(reached_, point);
     if (state.code != CUDA_ERROR_NOT_READY) return state;
@@ -79,6 +80,8 @@ void EventLine::MarkStream(uint64_t point, CUstream stream) noexcept {
 }
 
 void EventLine::MarkContext(uint64_t point) noexcept {
+  if (!HoldOffCaptures()) return;
+  const AtScopeEnd allow(AllowCaptures);
   bool active = true;
   if (!context_->IsActive(active).ok() || (active && AnyCapture(*context_))) return;
   const std::scoped_lock lock(mutex_);
@@ -114,6 +117,8 @@ Result EventLine::Poll() noexcept {
 
 // It cannot be given a time limit, but before CUDA 12.5 there is no other proof.
 void EventLine::SynchronizeContext(uint64_t point) noexcept {
+  if (!HoldOffCaptures()) return;
+  const AtScopeEnd allow(AllowCaptures);
   if (AnyCapture(*context_) || !Within(*context_, [] { return Cu().CtxSynchronize(); }).ok())
     return;
   const std::scoped_lock lock(mutex_);

@@ -22,6 +22,7 @@ class Source final : public DriverStream {
   ~Source() override {
     Close();
     if (!owned_) return;
+    ForgetCaptures(seen_at_);
     (void)Within(*lasting_->context, [&] { return Cu().StreamDestroy(AsStream(seen_at_)); });
   }
 
@@ -211,6 +212,10 @@ std::unique_ptr<DriverStream> Streams::FollowAllWork() {
 }
 
 void Streams::AnnounceCapture(bool ended) { cuda::AnnounceCapture(ended); }
+
+bool Streams::HoldOffCaptures() noexcept { return cuda::HoldOffCaptures(); }
+
+void Streams::AllowCaptures() noexcept { cuda::AllowCaptures(); }
 
 bool Streams::AnyCapture() noexcept {
   if (home_) return cuda::AnyCapture(*home_);

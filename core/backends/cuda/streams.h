@@ -20,6 +20,8 @@ class Streams final : public StreamDriver {
   std::unique_ptr<DriverStream> FollowAllWork() override;
   void AnnounceCapture(bool ended) override;
   [[nodiscard]] bool AnyCapture() noexcept override;
+  [[nodiscard]] bool HoldOffCaptures() noexcept override;
+  void AllowCaptures() noexcept override;
 
   // The pool's GPU; without one, this thread's, else one that has a context, else the first.
   [[nodiscard]] const std::shared_ptr<Context>& Nearest() const noexcept;

@@ -105,7 +105,8 @@ void AliasingStitcher::Unstitch(RangeId id, const Lists& lists, Key stream,
 }
 
 void AliasingStitcher::EvictIfTooMany() noexcept {
-  if (state_.capturing) return;
+  const LeaveToRelease leave(state_);
+  if (!leave.granted()) return;
   while (stitches_.size() > kMostStitches ||
          mapped_ / kMostMappedPerHeldByte > state_.counters.held()) {
     auto oldest = stitches_.end();
@@ -114,6 +115,7 @@ void AliasingStitcher::EvictIfTooMany() noexcept {
         continue;
       if (oldest == stitches_.end() || stitch->last_use < oldest->last_use) oldest = stitch;
     }
+    state_.wants_retirement |= oldest == stitches_.end();
     if (oldest == stitches_.end() || !Drop(oldest)) return;
   }
 }

@@ -182,6 +182,9 @@ Status PagedBacking::Grow(const Part& growth, const Want& want) {
   }
   std::vector<PageRef> created;
   created.reserve(pages.size());
+  // A driver's stream never looks idle, so its cache is where the new pages can merge.
+  Stream* keeper = want.stream != nullptr && want.stream->has_open_point() ? want.stream : nullptr;
+  if (keeper != nullptr) state_.MakeLists(keeper->cache);
   Placement& placement = state_.placement;
   placement.Reserve(2);
   const RangeId id = placement.Carve(growth.range, extent.address, extent.size);
@@ -201,7 +204,12 @@ Status PagedBacking::Grow(const Part& growth, const Want& want) {
     return step;
   });
   const uint8_t arena = placement[id].arena;
-  placement.PutBack(id, status.ok() ? state_.idle()[arena] : holes_[arena]);
+  if (status.ok() && keeper != nullptr) {
+    keeper->NoteCached(keeper->submitted);
+    placement.PutBack(id, keeper->cache[arena], keeper->submitted);
+  } else {
+    placement.PutBack(id, status.ok() ? state_.idle()[arena] : holes_[arena]);
+  }
   state_.counters.AddUnreleasable(lost);
   if (!status.ok()) return status;
   pages_.Insert(pages);
@@ -222,7 +230,8 @@ Bytes PagedBacking::Trim(Bytes keep, Overshoot overshoot) {
 }
 
 Bytes PagedBacking::ReleaseIdle(Bytes wanted, Overshoot overshoot) {
-  if (state_.capturing) return 0;
+  const LeaveToRelease leave(state_);
+  if (!leave.granted()) return 0;
   Placement& placement = state_.placement;
   std::vector<Part> runs;
   for (const Arena arena : {kLarge, kSmall}) {
