@@ -1,6 +1,7 @@
 #include "tests/cuda/workload.h"
 
 #include <future>
+#include <random>
 #include <vector>
 
 #include "tests/cuda/rig.h"
@@ -33,6 +34,40 @@ TEST_CASE("Nor does the random work of several threads", "[threads]") {
   }
   for (auto& thread : threads) CHECK(thread.get() > 50);
   CheckAllComesBack(device);
+}
+
+TEST_CASE("On a stream that never rests, a repeating pass reserves what sim does and grows warm") {
+  const DriverWatch watch;
+  IN_BOTH_WAYS();
+  const Current current;
+  const Device device = Device::Private(kCudaPages);
+  const Device sim = Device::Private("sim");
+  Lane lane(device, way);
+  const auto run_pass = [&] {
+    std::mt19937 random(3);
+    std::vector<Buffer> on_gpu(40);
+    std::vector<Buffer> on_sim(on_gpu.size());
+    const auto empty_slot = [&](size_t slot) {
+      if (on_gpu[slot]) lane.Free(on_gpu[slot]);
+      on_sim[slot] = {};
+    };
+    for (int i = 0; i < 300; ++i) {
+      const size_t slot = random() % on_gpu.size();
+      const uint64_t largest = uint64_t{1} << (16 + random() % 13);
+      const uint64_t size = 1 + random() % largest;
+      empty_slot(slot);
+      on_gpu[slot] = lane.Allocate(size);
+      on_sim[slot] = sim.Allocate(size);
+      lane.Touch(on_gpu[slot]);
+    }
+    for (size_t slot = 0; slot < on_gpu.size(); ++slot) empty_slot(slot);
+  };
+  for (int pass = 1; pass < 10; ++pass) run_pass();
+  StandInResetCalls();
+  run_pass();
+  INFO(StandInCalledFunctions());
+  CHECK(StandInCalls(nullptr) == StandInCalls("cuStreamIsCapturing") + StandInCalls("cuStreamGetId"));
+  CHECK(device.Stats().peak_reserved_bytes == sim.Stats().peak_reserved_bytes);
 }
 
 TEST_CASE("Announced captures survive whatever another thread does meanwhile", "[threads]") {
