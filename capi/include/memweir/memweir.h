@@ -48,6 +48,7 @@ typedef struct MW_Stream MW_Stream;
 typedef struct MW_Account MW_Account;
 typedef struct MW_Hook MW_Hook;
 typedef struct MW_Measurement MW_Measurement;
+typedef struct MW_Executable MW_Executable;
 
 /* The head of an optional extension. None is defined yet; unknown ones are ignored. */
 typedef struct MW_Extension_Base {
@@ -1026,6 +1027,191 @@ typedef struct MW_Hook_Remove_Args {
 } MW_Hook_Remove_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Hook_Remove_Args, hook);
 
+/* ----------------------------------------------------------------------------- Executables -- */
+
+/* A program is a list of buffers that are known in advance. Compiling it gives each an allocation
+ * and an offset in it. Loading turns the allocations into buffers of a device. */
+
+#define MW_MAX_PROGRAM_BUFFERS 8388608
+
+typedef enum MW_BufferKind {
+  MW_BufferKind_TEMPORARY = 0, /* Lies in its space's arena, or in an output not yet written. */
+  MW_BufferKind_ARGUMENT = 1,  /* Each of the others has an allocation of its own. */
+  MW_BufferKind_OUTPUT = 2,
+  MW_BufferKind_CONSTANT = 3 /* Counts as generated code. The caller fills it. */
+} MW_BufferKind;
+
+typedef enum MW_MemorySpace { MW_MemorySpace_DEVICE = 0, MW_MemorySpace_HOST = 1 } MW_MemorySpace;
+
+/* During [lower, upper) a temporary needs only `size` of its bytes, from `offset` on; by default
+ * none. This struct never grows. */
+typedef struct MW_Gap {
+  int64_t lower;
+  int64_t upper;
+  uint64_t offset; /* optional */
+  uint64_t size;   /* optional */
+} MW_Gap;
+
+/* Set struct_size as in an argument struct. */
+typedef struct MW_ProgramBuffer {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  const char* name; /* optional. Unique. Errors name the buffer by it, else by its index. */
+  MW_BufferKind kind;
+  MW_MemorySpace space;
+  uint64_t size;
+  uint64_t alignment; /* optional. Any number. The offset is a multiple; the size is not rounded. */
+  /* A temporary lives during [lower, upper), in any unit of time. For the rest, two zeros mean the
+   * whole program. An output is first written at `lower` and stays; its `upper` may be 0. An
+   * argument stays throughout unless an output takes it over: then it is last read before `upper`.
+   */
+  int64_t lower;
+  int64_t upper;
+  const MW_Gap* gaps; /* optional. Temporaries only. Inside the lifetime, and not overlapping. */
+  size_t num_gaps;
+  uint64_t offset;    /* Read only if offset_is_set. Pins a temporary there in its arena. */
+  bool offset_is_set; /* optional */
+  /* optional. This output takes over the allocation of the argument at index `donor`, which has the
+   * same size and space. Where their lifetimes overlap, the program must work in place. */
+  bool donor_is_set;
+  size_t donor;
+} MW_ProgramBuffer;
+MW_DEFINE_STRUCT_SIZE(MW_ProgramBuffer, donor);
+
+typedef enum MW_CompileAction {
+  MW_CompileAction_CONTINUE = 0,
+  MW_CompileAction_FINISH = 1, /* As if the time were up. */
+  MW_CompileAction_CANCEL = 2  /* The call fails with CANCELLED. */
+} MW_CompileAction;
+
+/* Called on the compiling thread, at the start and then about every 10 ms of searching. */
+typedef MW_CompileAction MW_CompilePoll(void* user_context);
+
+/* Plans on the calling thread, and keeps the best plan that it has when it proves one optimal, fits
+ * the capacity or reaches a limit. No limit stops it before it has a first plan. With neither limit
+ * it uses a work limit of a few seconds. Unless time ends it, the same input gives the same plan.
+ */
+typedef struct MW_Executable_Compile_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  const MW_ProgramBuffer* buffers;
+  size_t num_buffers;      /* Above MW_MAX_PROGRAM_BUFFERS, the call fails with OUT_OF_RANGE. */
+  size_t buffer_stride;    /* The distance between two of them: sizeof(MW_ProgramBuffer). */
+  uint64_t code_size;      /* optional. The bytes of SPIR-V, cubin or the like. */
+  uint64_t host_code_size; /* optional */
+  /* Read only if capacity_is_set. The size that the device's arena should not pass. Missing it is
+   * no error: see MW_Executable_Info. */
+  uint64_t capacity_bytes;
+  bool capacity_is_set;   /* optional */
+  uint64_t time_limit_ns; /* optional. Or MW_NO_LIMIT. */
+  uint64_t work_limit;    /* optional. In steps of a few nanoseconds each, or MW_NO_LIMIT. */
+  MW_CompilePoll* poll;   /* optional */
+  void* user_context;
+  MW_Executable* executable; /* out. It never changes, and has no device. The caller destroys it. */
+} MW_Executable_Compile_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Executable_Compile_Args, executable);
+
+/* Buffers that were loaded for it are not affected. */
+typedef struct MW_Executable_Destroy_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Executable* executable;
+} MW_Executable_Destroy_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Executable_Destroy_Args, executable);
+
+typedef enum MW_Verdict {
+  MW_Verdict_FITS = 0,         /* Also where no capacity was given. */
+  MW_Verdict_DOES_NOT_FIT = 1, /* Proven. */
+  MW_Verdict_UNDECIDED = 2     /* No plan that fits was found within the limits. */
+} MW_Verdict;
+
+typedef struct MW_Executable_Info_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Executable* executable;
+  size_t num_buffers; /* out, like all up to work */
+  size_t num_allocations;
+  uint64_t arena_bytes;       /* The device's. */
+  uint64_t lower_bound_bytes; /* Proven: no plan has a smaller arena. */
+  uint64_t host_arena_bytes;
+  uint64_t host_lower_bound_bytes;
+  bool optimal; /* Both arenas are at their bounds. */
+  MW_Verdict verdict;
+  uint64_t work; /* Steps taken, as work_limit counts them. */
+  /* optional. The caller's arrays, which receive each buffer's allocation and its offset in it. If
+   * their capacity is below num_buffers, the call fails with OUT_OF_RANGE. */
+  uint64_t* buffer_allocations;
+  uint64_t* buffer_offsets;
+  size_t buffer_capacity;
+} MW_Executable_Info_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Executable_Info_Args, buffer_capacity);
+
+typedef struct MW_Executable_Allocation_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Executable* executable;
+  size_t index;         /* From num_allocations on, the call fails with OUT_OF_RANGE. */
+  MW_BufferKind kind;   /* out. TEMPORARY for an arena, which a space has only if it is used. */
+  MW_MemorySpace space; /* out */
+  uint64_t size;        /* out */
+  uint64_t alignment;   /* out. A power of two. */
+  bool donated;         /* out. An argument's, which an output takes over. */
+} MW_Executable_Allocation_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Executable_Allocation_Args, donated);
+
+/* The layout of PJRT_Executable_GetCompiledMemoryStats_Args; all are out. A caller's struct may end
+ * after host_temp_size_in_bytes. The device needs code + argument + output - alias + temp. */
+typedef struct MW_Executable_GetCompiledMemoryStats_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Executable* executable;
+  int64_t generated_code_size_in_bytes; /* Code and constants. */
+  int64_t argument_size_in_bytes;
+  int64_t output_size_in_bytes;
+  int64_t alias_size_in_bytes; /* Outputs that take over an argument, and so count in both. */
+  int64_t temp_size_in_bytes;  /* The arena. */
+  int64_t host_generated_code_size_in_bytes;
+  int64_t host_argument_size_in_bytes;
+  int64_t host_output_size_in_bytes;
+  int64_t host_alias_size_in_bytes;
+  int64_t host_temp_size_in_bytes;
+  int64_t peak_memory_in_bytes; /* The largest sum of live device buffers, of all four kinds. */
+} MW_Executable_GetCompiledMemoryStats_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Executable_GetCompiledMemoryStats_Args, peak_memory_in_bytes);
+
+/* Completes a table with one buffer for each allocation. An entry that the caller has filled in is
+ * bound: it is only checked (device, size, alignment, writable unless it is only read, apart from
+ * the others if it is written), and gains no reference. Binding a donated argument donates it. Each
+ * NULL entry receives a new buffer, which the caller frees; if one fails, the others are freed.
+ *
+ * A program's buffer is then a range of its allocation: see MW_Buffer_Crop. To run again and keep
+ * the outputs, set their entries to NULL and load again. */
+typedef struct MW_Executable_Load_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Executable* executable;
+  MW_Device* device;
+  /* optional. Needed for allocations in the host space, which it serves as HOST_ONLY memory. It may
+   * be `device` itself. */
+  MW_Device* host_device;
+  MW_Buffer** allocations; /* The table. A dry run may leave it NULL, for nothing bound. */
+  size_t num_allocations;  /* As MW_Executable_Info gives it. */
+  /* optional. As in MW_Device_Allocate, for what comes from `device`. */
+  MW_Stream* stream;
+  MW_Account* account;
+  const MW_Properties* properties; /* optional. For the device space. */
+  const char* tag;                 /* optional */
+  MW_ReclaimCallback* reclaim;     /* optional */
+  void* reclaim_context;
+  /* optional. Only ask whether it would fit now, without waiting for work: allocate nothing, count
+   * nothing and run no handler. The answer comes from the pool's figures and holds no room. */
+  bool dry_run;
+  bool fits;                  /* out. Always true after a real load. */
+  uint64_t needed_bytes;      /* out. The NULL entries of the device space, as rounded. */
+  uint64_t host_needed_bytes; /* out */
+} MW_Executable_Load_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Executable_Load_Args, host_needed_bytes);
+
 /* ------------------------------------------------------------------------------- The table -- */
 
 typedef struct MW_Api_Version {
@@ -1095,8 +1281,14 @@ typedef struct MW_Api {
   MW_API_FUNCTION(MW_Buffer_Clear);
   MW_API_FUNCTION(MW_Measurement_Start);
   MW_API_FUNCTION(MW_Measurement_Read);
+  MW_API_FUNCTION(MW_Executable_Compile);
+  MW_API_FUNCTION(MW_Executable_Destroy);
+  MW_API_FUNCTION(MW_Executable_Info);
+  MW_API_FUNCTION(MW_Executable_Allocation);
+  MW_API_FUNCTION(MW_Executable_GetCompiledMemoryStats);
+  MW_API_FUNCTION(MW_Executable_Load);
 } MW_Api;
-MW_DEFINE_STRUCT_SIZE(MW_Api, MW_Measurement_Read);
+MW_DEFINE_STRUCT_SIZE(MW_Api, MW_Executable_Load);
 
 /* The table is never NULL and lives as long as the process: the library is never unloaded. */
 const MW_Api* MW_GetApi(void);
