@@ -9,6 +9,7 @@ add_library(memweir SHARED
   callers_backend.cc
   device.cc
   error.cc
+  executable.cc
   failure.cc
   region.cc
   statistics.cc

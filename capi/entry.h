@@ -92,57 +92,63 @@ MW_Holder ToHolder(const HolderTotal& total);
 
 // Each function, in the table's order, with the last field of its first published struct. A field
 // that is appended later may be touched only if the caller's struct_size reaches its end.
-#define MW_FOR_EACH_FUNCTION(X)              \
-  X(Error_Destroy, error)                    \
-  X(Error_Message, message_size)             \
-  X(Error_GetCode, code)                     \
-  X(Error_OutOfMemory, num_holders)          \
-  X(Size_Parse, bytes)                       \
-  X(Device_List, user_context)               \
-  X(Device_Open, bookkeeping)                \
-  X(Device_Close, device)                    \
-  X(Device_Info, bookkeeping)                \
-  X(Device_SetBudget, budget_bytes)          \
-  X(Device_Trim, released_bytes)             \
-  X(Device_Allocate, region)                 \
-  X(Buffer_Free, reclaim)                    \
-  X(Buffer_RecordUse, stream)                \
-  X(Buffer_Info, device)                     \
-  X(Device_MapFile, address)                 \
-  X(Device_Adopt, buffer)                    \
-  X(Stream_Create, native)                   \
-  X(Stream_Destroy, work_finished)           \
-  X(Stream_Submit, submitted)                \
-  X(Stream_Advance, point)                   \
-  X(Stream_Query, native)                    \
-  X(Account_Create, account)                 \
-  X(Account_Close, account)                  \
-  X(Account_SetLimit, limit_bytes)           \
-  X(Account_Stats, num_oom)                  \
-  X(Device_Holders, user_context)            \
-  X(Device_Stats, wrapped_allocs)            \
-  X(Device_ResetPeakStats, device)           \
-  X(Device_MemoryStats, bytes_in_use)        \
-  X(Device_Accounting, released_bytes_high)  \
-  X(Device_DriverStats, dropped_log_records) \
-  X(Device_FailureReport, json_capacity)     \
-  X(Device_LastOutOfMemory, error)           \
-  X(Device_AddFailureHandler, hook)          \
-  X(Device_AddLogSink, hook)                 \
-  X(Hook_Remove, hook)                       \
-  X(Device_Destroy, live_bytes)              \
-  X(Device_Conform, conformed_alignment)     \
-  X(Device_Counts, region_bytes)             \
-  X(Buffer_Retain, buffer)                   \
-  X(Buffer_Crop, crop)                       \
-  X(Buffer_Map, pointer)                     \
-  X(Buffer_Unmap, buffer)                    \
-  X(Buffer_Sync, invalidate)                 \
-  X(Buffer_Upload, size)                     \
-  X(Buffer_Download, size)                   \
-  X(Buffer_Clear, buffer)                    \
-  X(Measurement_Start, measurement)          \
-  X(Measurement_Read, num_oom)
+#define MW_FOR_EACH_FUNCTION(X)                                 \
+  X(Error_Destroy, error)                                       \
+  X(Error_Message, message_size)                                \
+  X(Error_GetCode, code)                                        \
+  X(Error_OutOfMemory, num_holders)                             \
+  X(Size_Parse, bytes)                                          \
+  X(Device_List, user_context)                                  \
+  X(Device_Open, bookkeeping)                                   \
+  X(Device_Close, device)                                       \
+  X(Device_Info, bookkeeping)                                   \
+  X(Device_SetBudget, budget_bytes)                             \
+  X(Device_Trim, released_bytes)                                \
+  X(Device_Allocate, region)                                    \
+  X(Buffer_Free, reclaim)                                       \
+  X(Buffer_RecordUse, stream)                                   \
+  X(Buffer_Info, device)                                        \
+  X(Device_MapFile, address)                                    \
+  X(Device_Adopt, buffer)                                       \
+  X(Stream_Create, native)                                      \
+  X(Stream_Destroy, work_finished)                              \
+  X(Stream_Submit, submitted)                                   \
+  X(Stream_Advance, point)                                      \
+  X(Stream_Query, native)                                       \
+  X(Account_Create, account)                                    \
+  X(Account_Close, account)                                     \
+  X(Account_SetLimit, limit_bytes)                              \
+  X(Account_Stats, num_oom)                                     \
+  X(Device_Holders, user_context)                               \
+  X(Device_Stats, wrapped_allocs)                               \
+  X(Device_ResetPeakStats, device)                              \
+  X(Device_MemoryStats, bytes_in_use)                           \
+  X(Device_Accounting, released_bytes_high)                     \
+  X(Device_DriverStats, dropped_log_records)                    \
+  X(Device_FailureReport, json_capacity)                        \
+  X(Device_LastOutOfMemory, error)                              \
+  X(Device_AddFailureHandler, hook)                             \
+  X(Device_AddLogSink, hook)                                    \
+  X(Hook_Remove, hook)                                          \
+  X(Device_Destroy, live_bytes)                                 \
+  X(Device_Conform, conformed_alignment)                        \
+  X(Device_Counts, region_bytes)                                \
+  X(Buffer_Retain, buffer)                                      \
+  X(Buffer_Crop, crop)                                          \
+  X(Buffer_Map, pointer)                                        \
+  X(Buffer_Unmap, buffer)                                       \
+  X(Buffer_Sync, invalidate)                                    \
+  X(Buffer_Upload, size)                                        \
+  X(Buffer_Download, size)                                      \
+  X(Buffer_Clear, buffer)                                       \
+  X(Measurement_Start, measurement)                             \
+  X(Measurement_Read, num_oom)                                  \
+  X(Executable_Compile, executable)                             \
+  X(Executable_Destroy, executable)                             \
+  X(Executable_Info, buffer_capacity)                           \
+  X(Executable_Allocation, donated)                             \
+  X(Executable_GetCompiledMemoryStats, host_temp_size_in_bytes) \
+  X(Executable_Load, host_needed_bytes)
 
 // The bodies. They throw, and may rely on the struct's first published fields.
 #define MW_DECLARE(name, last) void name(MW_##name##_Args& args);

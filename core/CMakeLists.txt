@@ -21,6 +21,16 @@ add_library(memweir_core STATIC
   os/system_memory.cc
   os/virtual_memory.cc
   placement/placement.cc
+  plan/checker.cc
+  plan/executable.cc
+  plan/loader.cc
+  plan/program.cc
+  plan/solve/first_fit.cc
+  plan/solve/problem.cc
+  plan/solve/skyline.cc
+  plan/solve/solver.cc
+  plan/sorting.cc
+  plan/temporaries.cc
   pool/address_index.cc
   pool/block_backing.cc
   pool/buffers.cc

@@ -11,6 +11,7 @@ namespace memweir {
 
 // The numbers are PJRT's.
 enum class Code : uint8_t {
+  kCancelled = 1,
   kInvalidArgument = 3,
   kDeadlineExceeded = 4,
   kNotFound = 5,

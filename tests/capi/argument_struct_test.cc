@@ -20,6 +20,12 @@ bool Accept(void* /*context*/, const MW_LogRecord* /*record*/) { return true; }
 void IgnoreDevice(void* /*context*/, const MW_DeviceEntry* /*entry*/) {}
 void IgnoreHolder(void* /*context*/, const MW_Holder* /*holder*/) {}
 
+struct DestroyExecutable {
+  void operator()(MW_Executable* executable) const {
+    MW_TRY(Executable_Destroy, .executable = executable);
+  }
+};
+
 // One live object of each kind, so that every function can be given good arguments.
 struct Scene {
   Device device = Device::Private("host", {"budget=16MiB"});
@@ -32,6 +38,11 @@ struct Scene {
   MW_Measurement* measurement = MW_CALL(Measurement_Start, .device = device).measurement;
   TemporaryFile file{"weights"};
   uint64_t own_memory = 0;
+  MW_ProgramBuffer temporary{.struct_size = MW_ProgramBuffer_STRUCT_SIZE, .size = 8, .upper = 1};
+  std::unique_ptr<MW_Executable, DestroyExecutable> executable{
+      MW_CALL(Executable_Compile, .buffers = &temporary, .num_buffers = 1,
+              .buffer_stride = sizeof temporary)
+          .executable};
 };
 
 // Ends the object that a successful call made, or forgets the one that it destroyed.
@@ -45,6 +56,9 @@ void TidyUp(Scene& /*scene*/, const MW_Buffer_Crop_Args& args) { Buffer(args.cro
 void TidyUp(Scene& scene, const MW_Buffer_Retain_Args& /*args*/) { scene.buffer.Drop(); }
 void TidyUp(Scene& /*scene*/, const MW_Account_Create_Args& args) { Account(args.account).Close(); }
 void TidyUp(Scene& /*scene*/, const MW_Stream_Create_Args& args) { EndHandle{}(args.stream); }
+void TidyUp(Scene& /*scene*/, const MW_Executable_Compile_Args& args) {
+  DestroyExecutable{}(args.executable);
+}
 void TidyUp(Scene& /*scene*/, const MW_Device_LastOutOfMemory_Args& args) {
   MW_CALL(Error_Destroy, .error = args.error);
 }
@@ -137,6 +151,13 @@ std::vector<Function> AllFunctions() {
       FUNCTION(Buffer_Sync, .buffer = s.buffer),
       FUNCTION(Buffer_Upload, .buffer = s.buffer, .data = &s.own_memory, .size = 1),
       FUNCTION(Buffer_Download, .buffer = s.buffer, .data = &s.own_memory, .size = 1),
+      FUNCTION(Executable_Compile, .buffer_stride = sizeof s.temporary),
+      FUNCTION(Executable_Destroy, .executable = s.executable.get()),
+      FUNCTION(Executable_Info, .executable = s.executable.get()),
+      FUNCTION(Executable_Allocation, .executable = s.executable.get()),
+      FUNCTION(Executable_GetCompiledMemoryStats, .executable = s.executable.get()),
+      FUNCTION(Executable_Load, .executable = s.executable.get(), .device = s.device,
+               .dry_run = true),
   };
 }
 
@@ -155,6 +176,9 @@ bool GuardIsIntact(const Bytes& block, size_t start) {
 }
 
 size_t LeastSize(const Function& function) {
+  if (function.name == "MW_Executable_GetCompiledMemoryStats") {
+    return MW_STRUCT_SIZE(MW_Executable_GetCompiledMemoryStats_Args, host_temp_size_in_bytes);
+  }
   return function.name == "MW_Device_MemoryStats"
              ? MW_STRUCT_SIZE(MW_Device_MemoryStats_Args, bytes_in_use)
              : function.size;
