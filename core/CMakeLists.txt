@@ -25,8 +25,13 @@ add_library(memweir_core STATIC
   plan/executable.cc
   plan/loader.cc
   plan/program.cc
+  plan/solve/exact_search.cc
   plan/solve/first_fit.cc
+  plan/solve/heuristics.cc
+  plan/solve/pair_search.cc
   plan/solve/problem.cc
+  plan/solve/prover.cc
+  plan/solve/sharing.cc
   plan/solve/skyline.cc
   plan/solve/solver.cc
   plan/sorting.cc

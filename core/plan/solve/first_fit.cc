@@ -19,10 +19,7 @@ template <class Visitor>
 void Occupancy::ForEachNode(const Piece& piece, const Visitor& visit) {
   const size_t first = leaves_ + piece.first;
   const size_t end = leaves_ + piece.end;
-  for (size_t left = first, right = end; left < right; left /= 2, right /= 2) {
-    if (left % 2 != 0) visit(nodes_[left++], true);
-    if (right % 2 != 0) visit(nodes_[--right], true);
-  }
+  ForEachNodeOver(leaves_, piece.first, piece.end, [&](size_t node) { visit(nodes_[node], true); });
   for (unsigned level = 1; (first >> level) != 0; ++level) {
     const size_t left = first >> level;
     const size_t right = (end - 1) >> level;
@@ -70,7 +67,7 @@ Bytes Occupancy::LowestFit(const Item& item, Bytes least) {
       if (!ranges.empty()) cursors_.push_back({ranges.data(), &ranges.back() + 1, &piece});
     });
   }
-  Bytes offset = item.Align(least);
+  Bytes offset = problem_.Settle(item, least);
   uint64_t steps = 16;
   for (Bytes before = kNoLimit; before != offset;) {
     before = offset;
@@ -79,7 +76,7 @@ Bytes Occupancy::LowestFit(const Item& item, Bytes least) {
       const Piece& piece = *cursor.piece;
       for (; cursor.next != cursor.end && cursor.next->from < offset + piece.to; ++cursor.next) {
         if (cursor.next->to > offset + piece.from)
-          offset = item.Align(cursor.next->to - piece.from);
+          offset = problem_.Settle(item, cursor.next->to - piece.from);
         ++steps;
       }
     }
@@ -91,12 +88,15 @@ Bytes Occupancy::LowestFit(const Item& item, Bytes least) {
 std::optional<Offsets> FirstFit(const Problem& problem, std::span<const Index> order,
                                 Effort& effort) {
   Occupancy occupancy(problem, effort);
-  Offsets offsets(problem.size());
+  Offsets offsets;
+  offsets.reserve(problem.size());
+  for (const Item& item : problem.items) offsets.push_back(item.pin);
   for (const Index i : order) {
     if (effort.exhausted()) return std::nullopt;
     const Item& item = problem.items[i];
-    offsets[i] = item.pinned() ? item.pin : occupancy.LowestFit(item, 0);
-    if (!item.pinned()) occupancy.Take(item, offsets[i]);
+    if (item.pinned()) continue;
+    offsets[i] = occupancy.LowestFit(item, 0);
+    occupancy.Take(item, offsets[i]);
   }
   return offsets;
 }

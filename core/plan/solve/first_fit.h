@@ -46,7 +46,8 @@ class Occupancy {
   std::vector<Cursor> cursors_;
 };
 
-// Gives each item in turn the lowest offset that is free. Nothing if the effort runs out.
+// Gives each item in turn the lowest offset that is free; the order may leave out pinned ones.
+// Nothing if the effort runs out.
 std::optional<Offsets> FirstFit(const Problem& problem, std::span<const Index> order,
                                 Effort& effort);
 

@@ -1,25 +1,64 @@
 #include "core/plan/solve/problem.h"
 
-#include <algorithm>
+#include <numeric>
 
 #include "core/plan/sorting.h"
 
 namespace memweir::plan {
 
-std::vector<Bytes> Problem::Loads() const {
+Bytes Problem::SettleInRoom(const Item& item, Bytes least) const {
+  const auto start = [&](const Bytes* wall) { return wall == walls.data() ? 0 : wall[-1]; };
+  const Bytes* const last = walls.data() + walls.size();
+  const Bytes* wall = std::partition_point(walls.data(), last, [&](const Bytes& end) {
+    return end <= least || end - start(&end) < item.size;
+  });
+  for (;; ++wall) {
+    const Bytes offset = start(wall) + RoundUp(SaturatingSub(least, start(wall)), item.alignment);
+    if (wall == last || offset + item.size <= *wall) return offset;
+  }
+}
+
+Bytes Problem::Grain() const {
+  Bytes grain = 0;
+  for (const Item& item : items) grain = std::gcd(grain, item.alignment);
+  const bool anchored =
+      std::ranges::all_of(pieces, [](const Piece& piece) { return piece.from == 0; });
+  return grain != 0 && anchored && walls.empty() ? grain : 1;
+}
+
+std::vector<Bytes> Problem::Loads(Bytes grain) const {
   std::vector<Bytes> loads(sections + 1);
   for (const Piece& piece : pieces) {
-    loads[piece.first] += piece.to - piece.from;
-    loads[piece.end] -= piece.to - piece.from;
+    const Bytes size = RoundUp(piece.to - piece.from, grain);
+    loads[piece.first] += size;
+    loads[piece.end] -= size;
   }
   loads.pop_back();
   for (Index section = 1; section < sections; ++section) loads[section] += loads[section - 1];
   return loads;
 }
 
+std::vector<Bytes> Problem::Overhangs(Bytes grain) const {
+  if (grain == 1) return std::vector<Bytes>(sections);
+  std::vector<Bytes> tree(size_t{2} * sections);
+  for (const Piece& piece : pieces) {
+    ForEachNodeOver(sections, piece.first, piece.end, [&](size_t node) {
+      tree[node] = std::max(tree[node], RoundUp(piece.to, grain) - piece.to);
+    });
+  }
+  for (size_t node = 2; node < tree.size(); ++node)
+    tree[node] = std::max(tree[node], tree[node / 2]);
+  return {tree.begin() + sections, tree.end()};
+}
+
 Bytes Problem::LowerBound() const {
+  const Bytes grain = Grain();
+  const std::vector<Bytes> loads = Loads(grain);
+  const std::vector<Bytes> overhangs = Overhangs(grain);
   Bytes bound = 0;
-  for (const Bytes load : Loads()) bound = std::max(bound, load);
+  for (Index section = 0; section < sections; ++section) {
+    bound = std::max(bound, loads[section] - overhangs[section]);
+  }
   for (const Item& item : items)
     bound = std::max(bound, (item.pinned() ? item.pin : 0) + item.size);
   return bound;
@@ -41,7 +80,16 @@ Problem Problem::Subset(std::span<const Index> chosen) const {
     }
     builder.Add(items[i], uses);
   }
-  return builder.Finish();
+  Problem subset = builder.Finish();
+  subset.walls = walls;
+  return subset;
+}
+
+void Solution::Offer(const Problem& problem, const Offsets& plan) {
+  const Bytes reached = problem.Height(plan);
+  if (reached >= height) return;
+  offsets = plan;
+  height = reached;
 }
 
 void ProblemBuilder::Add(Item item, std::span<const Use> uses) {
@@ -82,12 +130,9 @@ RangeMaximum::RangeMaximum(const std::vector<Bytes>& values) : tree_(values.size
 }
 
 Bytes RangeMaximum::Of(Index first, Index end) const {
-  const size_t leaves = tree_.size() / 2;
   Bytes most = 0;
-  for (size_t left = leaves + first, right = leaves + end; left < right; left /= 2, right /= 2) {
-    if (left % 2 != 0) most = std::max(most, tree_[left++]);
-    if (right % 2 != 0) most = std::max(most, tree_[--right]);
-  }
+  ForEachNodeOver(tree_.size() / 2, first, end,
+                  [&](size_t node) { most = std::max(most, tree_[node]); });
   return most;
 }
 

@@ -138,7 +138,7 @@ std::optional<Offsets> Skyline::Pack(std::span<const Index> order, bool must_fin
       behind.push_back(step);
     } else if (const Index i = TakeBestWithin(step.first, step.end); i != kNone) {
       const Item& item = problem_.items[i];
-      offsets[i] = pins_ ? pins_->LowestFit(item, step.height) : item.Align(step.height);
+      offsets[i] = pins_ ? pins_->LowestFit(item, step.height) : problem_.Settle(item, step.height);
       if (item.end < step.end) ahead.push_back({item.end, step.end, step.height});
       ahead.push_back({item.first, item.end, offsets[i] + item.size});
       if (step.first < item.first) ahead.push_back({step.first, item.first, step.height});
