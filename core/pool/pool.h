@@ -124,11 +124,15 @@ class Pool : Immovable {
   Grant Adopt(const Adoption& adoption, std::unique_ptr<Foreign>& owner,
               std::unique_ptr<Import>& import);
 
-  // A device whose streams are the driver's must have its calls go through these two.
+  // On a device whose streams are the driver's, calls must go through the next two. On any other
+  // they are only slower.
   [[nodiscard]] bool has_driver_streams() const { return state_.stream_driver != nullptr; }
   [[gnu::noinline]] Grant AllocateOnDriverStream(Request request, uint64_t capture_group);
   void FreeOnDriverStream(BufferKey buffer, FreeOrder order, uint64_t handle);
   void RecordUse(BufferKey buffer, Key key, uint64_t handle, bool wait);
+  PinnedStream ResolveStream(Key key, uint64_t handle) {
+    return driver_streams_.Resolve(key, handle);
+  }
 
   // `source`, which may be null, is taken on success only. `driver` is null, or a part of it.
   Key CreateStream(std::unique_ptr<StreamSource>& source, DriverStream* driver = nullptr);
@@ -150,7 +154,12 @@ class Pool : Immovable {
   void SetBudget(Bytes budget);
   Bytes Trim(Bytes keep, bool idle_only);
   void ResetPeaks();
+  // The first does what the figures need, and the second what a miss would.
   void PollStreams();
+  void PollForMemory() {
+    recycler_.PollSources();
+    PollStreams();
+  }
 
   // Once the caller has ended all that it had, ends the pool's own streams, for which it may wait.
   void WindDown(bool wait) noexcept;
