@@ -256,6 +256,11 @@ Bytes Pool::Trim(Bytes keep, bool idle_only) {
 HolderTotal Pool::EndEverything() {
   const os::Clock::time_point deadline = os::Clock::now() + config_.park_timeout;
   if (has_driver_streams()) {
+    LookForCaptures();
+    if (state_.capturing && SampleDevice().health.ok()) {
+      throw Error(Code::kFailedPrecondition,
+                  "cannot destroy the device: that would invalidate a graph capture");
+    }
     driver_streams_.Sweep();
     if (state_.counters.num_allocs != state_.counters.num_frees) driver_streams_.AllWork();
     state_.streams.ForEach([](Stream& stream) { stream.Want(stream.submitted); });
@@ -324,7 +329,7 @@ Bytes Pool::LargestFreeRange(const std::function<bool(const Stream&)>& counts) c
 
 bool Pool::unused() const {
   return state_.counters.num_allocs == state_.counters.num_frees && state_.streams.empty() &&
-         buffers_.accounts().empty() && state_.pins == 0;
+         buffers_.accounts().empty() && state_.pins == 0 && !state_.capturing;
 }
 
 }  // namespace memweir

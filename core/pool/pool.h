@@ -173,7 +173,7 @@ class Pool : Immovable {
   // In idle memory, and in the caches of the streams that `counts` accepts.
   [[nodiscard]] Bytes LargestFreeRange(const std::function<bool(const Stream&)>& counts) const;
 
-  // Nothing of the user's is left in it, and no call is under way.
+  // Nothing of the user's is left in it, and neither a call nor a capture is under way.
   [[nodiscard]] bool unused() const;
   // In a forked child, other threads' calls will never end.
   void ForgetOtherThreads() {

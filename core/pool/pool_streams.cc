@@ -118,15 +118,17 @@ void Pool::WindDown(bool wait) noexcept {
     });
     return only && !state_.streams.empty();
   };
+  if (!has_driver_streams() || state_.counters.num_allocs != state_.counters.num_frees) return;
   const os::Clock::time_point deadline = os::Clock::now() + config_.park_timeout;
   try {
-    while (has_driver_streams() && only_work_is_left()) {
+    while (only_work_is_left()) {
       recycler_.PollSources();
       driver_streams_.Sweep();
-      if (!wait || state_.streams.empty() || os::Clock::now() >= deadline) return;
-      if (!SampleDevice().health.ok()) return;
+      if (!wait || state_.streams.empty() || os::Clock::now() >= deadline) break;
+      if (!SampleDevice().health.ok()) break;
       recycler_.WaitForStreams(deadline);
     }
+    if (state_.streams.empty() && state_.pins == 0) LookForCaptures();
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the pool stays a while.
   }
 }

@@ -199,7 +199,10 @@ void Recycler::PollSources(Poll poll, const Stream* except) noexcept {
   state_.streams.ForEach([&](Stream& stream) {
     if (!stream.worth_asking() || &stream == except) return;
     if (stream.driver != nullptr && poll == Poll::kBriefWait) {
-      AskSource(stream, std::max(end - os::Clock::now(), os::Clock::duration(1)));
+      const PinnedStream pinned(*this, &stream);
+      const auto left = [&] { return std::max(end - os::Clock::now(), os::Clock::duration(1)); };
+      // The first answer may cover only its oldest points.
+      if (AskSource(stream, left()) && stream.worth_asking()) AskSource(stream, left());
     } else if (poll != Poll::kForFigures || !stream.has_open_point() || !stream.waits.empty()) {
       AskSource(stream, {});
     }

@@ -374,7 +374,9 @@ typedef struct MW_Device_Open_Args {
 MW_DEFINE_STRUCT_SIZE(MW_Device_Open_Args, bookkeeping);
 
 /* Drops one reference. After the last, the handle has ended, but the device's buffers, streams and
- * accounts stay usable, and its memory goes back when the last of those ends. */
+ * accounts stay usable, and its memory goes back when the last of those ends. On CUDA it may wait,
+ * for park_timeout_ms at most, for work on freed memory; a pool that work or a capture still holds
+ * then ends in a later MW_Device_Open. */
 typedef struct MW_Device_Close_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -384,8 +386,9 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_Close_Args, device);
 
 /* Ends a private device now, with all its buffers, streams, accounts and hooks, whose handles
  * become stale. It first waits, for park_timeout_ms at most, for all submitted work. It changes
- * nothing if that times out (DEADLINE_EXCEEDED), or while a view is exported or another thread is
- * inside a call that uses the driver or waits (FAILED_PRECONDITION). */
+ * nothing if that times out (DEADLINE_EXCEEDED), or while a view is exported, a CUDA graph is being
+ * captured, or another thread is inside a call that uses the driver or waits (FAILED_PRECONDITION).
+ */
 typedef struct MW_Device_Destroy_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -448,7 +451,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_SetBudget_Args, budget_bytes);
 
 /* Collects: destroys the objects of cached regions, merges free space, and gives cached memory back
  * to the driver. With keep_bytes at MW_NO_LIMIT it does only the first two. It does not wait for
- * unfinished work, and never touches a live buffer. */
+ * unfinished work (but see "CUDA streams"), and never touches a live buffer. During a CUDA graph
+ * capture it gives nothing back. */
 typedef struct MW_Device_Trim_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -483,8 +487,8 @@ typedef struct MW_Device_Allocate_Args {
   const char* tag;             /* optional. Names the holder in totals and errors. */
   MW_ReclaimCallback* reclaim; /* optional */
   void* reclaim_context;
-  /* optional. Never block, call the driver or run a callback: where the cache cannot serve the
-   * request at once, succeed with a NULL buffer and count nothing. */
+  /* optional. Never block, run a callback or call the driver, but to identify a CUDA stream: where
+   * the cache cannot serve the request at once, succeed with a NULL buffer and count nothing. */
   bool cached_only;
   const MW_Properties* properties; /* optional */
   MW_Region* region;               /* optional. Filled in as by MW_Buffer_Info. */
@@ -689,6 +693,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_Adopt_Args, buffer);
  * stream, or "all work", has finished is an event on the whole context, which would invalidate a
  * capture. The pool holds back for every capture that it can see: on a blocking stream, on a
  * wrapped one, on one that it is given meanwhile, or announced by MW_Device_AnnounceCapture.
+ * Drivers before 12.5 have no such event: there a trim, or a request that parks, synchronises the
+ * context instead, with no time limit.
  *
  * A buffer that is allocated, freed or used on a capturing stream belongs to that graph too. Once
  * freed, it serves only the same capture until the graph and its executables are destroyed. */
