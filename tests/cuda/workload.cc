@@ -98,7 +98,13 @@ class Workload {
   void HandOver() {
     if (live_.empty()) return;
     Live& live = live_[Below(live_.size())];
-    if (!std::exchange(live.handed_over, true)) AnyLane().Use(live.buffer, /*wait=*/true);
+    if (std::exchange(live.handed_over, true)) return;
+    Lane& lane = AnyLane();
+    const Error error = lane.TryRecordUse(live.buffer, /*wait=*/true);
+    // An older driver has no event that could mark a raw stream's work.
+    if (error.code() == MW_Error_Code_FAILED_PRECONDITION && DriverHas("version") < 12050) return;
+    if (!error.ok()) throw std::runtime_error(error.message());
+    lane.Touch(live.buffer);
   }
 
   void ReplaceLane() {

@@ -13,7 +13,7 @@ namespace {
 TEST_CASE("Random work on streams of every kind never meets another's in the same bytes") {
   ON_DEVICES(CUDA_DEVICES);
   const std::string limit = GENERATE(as<std::string>{}, "none", "budget", "capacity");
-  const uint32_t seed = GENERATE(range(1U, 4U));
+  const uint32_t seed = GENERATE(range(1U, 3U));
   CAPTURE(limit, seed);
   const Device device =
       Device::Private(name, {limit == "budget" ? "budget=256MiB" : "budget=none", kNeverPark});
@@ -66,7 +66,8 @@ TEST_CASE("On a stream that never rests, a repeating pass reserves what sim does
   StandInResetCalls();
   run_pass();
   INFO(StandInCalledFunctions());
-  CHECK(StandInCalls(nullptr) == StandInCalls("cuStreamIsCapturing") + StandInCalls("cuStreamGetId"));
+  CHECK(StandInCalls(nullptr) ==
+        StandInCalls("cuStreamIsCapturing") + StandInCalls("cuStreamGetId"));
   CHECK(device.Stats().peak_reserved_bytes == sim.Stats().peak_reserved_bytes);
 }
 

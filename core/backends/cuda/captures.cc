@@ -8,6 +8,9 @@
 namespace memweir::cuda {
 namespace {
 
+// Replaced whole, so that a miss need not copy it.
+using Watched = std::vector<std::weak_ptr<LastingHandle>>;
+
 struct Seen {
   uint64_t branch;
   std::shared_ptr<Graph> graph;
@@ -16,7 +19,7 @@ struct Seen {
 // Under the leaf mutex, so no driver is called while it is read. It is never destroyed.
 struct Knowledge {
   std::vector<Seen> seen;  // Until a look, an announcement or the graph's end shows otherwise.
-  std::vector<std::weak_ptr<LastingHandle>> watched;
+  std::shared_ptr<const Watched> watched;
 };
 constinit std::atomic<bool> any_seen{false};
 constinit std::atomic<uint64_t> announced{0};
@@ -97,24 +100,25 @@ Result LookAtCapture(Sighting& sighting) {
 
 // Also brings what was seen of these streams up to date.
 bool AnyWatchedCapture() {
-  std::vector<std::weak_ptr<LastingHandle>> watched;
+  std::shared_ptr<const Watched> watched;
   {
     const std::scoped_lock lock(os::LeafMutex());
     watched = Known().watched;
   }
-  return std::ranges::any_of(watched, [](const std::weak_ptr<LastingHandle>& weak) {
-    const std::shared_ptr<LastingHandle> handle = weak.lock();
-    if (!handle) return false;
-    const std::scoped_lock lock(handle->mutex);
-    if (handle->stream == nullptr) return false;
-    if (!Within(*handle->context, [&] {
-           return Result{MayBeCapturing(handle->stream) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS};
-         }).ok()) {
-      return true;
-    }
-    ForgetCaptures(AsHandle(handle->stream));
-    return false;
-  });
+  return watched && std::ranges::any_of(*watched, [](const std::weak_ptr<LastingHandle>& weak) {
+           const std::shared_ptr<LastingHandle> handle = weak.lock();
+           if (!handle) return false;
+           const std::scoped_lock lock(handle->mutex);
+           if (handle->stream == nullptr) return false;
+           if (!Within(*handle->context, [&] {
+                  return Result{MayBeCapturing(handle->stream) ? CUDA_ERROR_NOT_READY
+                                                               : CUDA_SUCCESS};
+                }).ok()) {
+             return true;
+           }
+           ForgetCaptures(AsHandle(handle->stream));
+           return false;
+         });
 }
 
 }  // namespace
@@ -141,8 +145,10 @@ bool AnyCaptureSeen() noexcept { return any_seen.load(std::memory_order_relaxed)
 
 void WatchForCaptures(const std::shared_ptr<LastingHandle>& handle) {
   const std::scoped_lock lock(os::LeafMutex());
-  std::erase_if(Known().watched, [](const auto& other) { return other.expired(); });
-  Known().watched.push_back(handle);
+  auto watched = std::make_shared<Watched>(Known().watched ? *Known().watched : Watched());
+  std::erase_if(*watched, [](const auto& other) { return other.expired(); });
+  watched->push_back(handle);
+  Known().watched = std::move(watched);
 }
 
 void ForgetCaptures(uint64_t handle) noexcept {

@@ -231,6 +231,10 @@ Status OrderAfter(const StreamWait& wait) noexcept {
     result = OnStream(wait.waiters_stream,
                       [&](CUstream waiter) { return awaited->MakeWait(waiter, wait.point); });
   }
+  if (result && result->code == CUDA_ERROR_NOT_READY) {
+    return Status::Failed(
+        "its work cannot be marked during a capture, nor on a raw stream before CUDA 12.5");
+  }
   return result ? result->status()
                 : Status::Failed("one of the streams is capturing, or is not a CUDA stream");
 }
