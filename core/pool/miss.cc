@@ -57,6 +57,15 @@ void Miss::TurnTo(size_t candidate) {
 Grant Miss::Run() {
   if ((goal_ == Goal::kBuffer && TryServe()) || request_.cached_only) return grant_;
   if (pool_.async_ != nullptr && goal_ == Goal::kBuffer && TryDriversPool()) return grant_;
+  // Pinned memory retires only when its streams are asked, so a repeating workload comes here each
+  // round. It must not pay for the search, which reads the system's figures from files.
+  if (state_.traits.host_accessible && state_.stream_driver != nullptr && goal_ == Goal::kBuffer) {
+    if (request_.stream_handle != 0 && stream_->worth_asking()) {
+      pool_.recycler_.AskSource(*stream_, {}, request_.stream_handle);
+    }
+    pool_.recycler_.PollSources(Poll::kAll);
+    if (TryServe()) return grant_;
+  }
   bool recorded = false;
   bool reclaimed = request_.reclaim == nullptr;
   while (!Search()) {

@@ -47,6 +47,15 @@ class Fault {
   CUresult error_ = CUDA_SUCCESS;
 };
 
+// One that a failure has left behind would make the driver refuse the next file at that address.
+void EndStaleRegistration(uint64_t address) {
+  if (DriverHas("registered_bytes") == 0) return;
+  CHECK(std::string(StandInTakeViolations()) == "");
+  const Current current;
+  Must(cuMemHostUnregister(reinterpret_cast<void*>(address)));
+  StandInTakeViolations();
+}
+
 // Reaches each call that the back end makes, with work unfinished wherever that could matter.
 void Exercise(const std::string& name, const TemporaryFile& file, Fault& fault) {
   Device device;
@@ -70,12 +79,15 @@ void Exercise(const std::string& name, const TemporaryFile& file, Fault& fault) 
     });
     fault.During([&] { device.Trim(); });
     StandInFinishAll();
+    uint64_t mapped = 0;
     fault.During([&] {
       const Buffer buffer(MW_CALL(Device_MapFile, .device = device, .path = file.path()).buffer);
+      mapped = buffer.Address();
       const std::string bytes = buffer.Download();
       CHECK(bytes == "weights");
       MW_CALL(Buffer_Clear, .buffer = device.Allocate(kKiB));
     });
+    EndStaleRegistration(mapped);
     Capture capture(native);
     fault.During([&] { native.CycleBusy(4 * kMiB); });
     CHECK(capture.End());

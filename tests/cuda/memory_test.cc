@@ -119,7 +119,7 @@ TEST_CASE("Pinned memory is not rounded to a power of two, and a trim unpins it"
 
 TEST_CASE("A refused reservation of addresses is tried smaller, and then done without") {
   const DriverWatch watch;
-  const uint64_t largest = GENERATE(kGiB, uint64_t{0});
+  const uint64_t largest = GENERATE(values<uint64_t>({kGiB, 0}));
   CAPTURE(largest);
   const DriverSetting limit("largest_reservation", largest);
   const Device device = Device::Private(kCudaPages);
