@@ -49,7 +49,9 @@ def test_empty_tensors_come_and_go(torch, new):
 
 @pytest.mark.parametrize("module", ["cuda", "accelerator"])
 def test_the_statistics_answer(torch, pool, new, module):
-    api = getattr(torch, module) if hasattr(torch.accelerator, "memory_stats") else torch.cuda
+    api = getattr(torch, module, None)
+    if not hasattr(api, "memory_stats"):  # torch.accelerator has had them since 2.9.
+        api = torch.cuda
     kept = new()
     api.reset_peak_memory_stats()
     api.reset_accumulated_memory_stats()

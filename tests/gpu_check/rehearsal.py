@@ -21,6 +21,7 @@ def build(folder: Path) -> dict[str, str]:
         _run("cc", "-shared", "-fPIC", f"-I{PROJECT}", *includes, source, "-o", preloaded[-1])
     return {
         "LD_PRELOAD": ":".join(map(str, preloaded)),
+        "MEMWEIR_TEST_STAND_IN": str(driver.parent),
         "CUDA_STAND_IN": "finish_on_wait=1,placeholders=1",
     }
 

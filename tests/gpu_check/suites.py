@@ -59,6 +59,8 @@ def _pytest(runner: Runner, name: str, arguments: list[str], seconds: int) -> Ou
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
     }
+    if runner.rehearsing:  # Each suite sets the stand-in up in its own way.
+        variables |= {"LD_PRELOAD": "", "CUDA_STAND_IN": ""}
     return runner.run([sys.executable, "-m", "pytest", *options, *arguments], seconds, variables)
 
 
