@@ -110,6 +110,26 @@ FORWARD(cudaMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, int kind,
         : kind == cudaMemcpyDeviceToHost ? cuMemcpyDtoHAsync((void*)to, from, size, stream)
                                          : cuMemcpyDtoDAsync(to, from, size, stream))
 
+static CUmemoryPool DefaultPool(int ordinal) {
+  static CUmemoryPool pools[8];
+  const CUmemPoolProps properties = {
+      .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+      .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = ordinal},
+  };
+  if (pools[ordinal] == NULL) cuMemPoolCreate(&pools[ordinal], &properties);
+  return pools[ordinal];
+}
+FORWARD(cudaDeviceGetDefaultMemPool(CUmemoryPool* pool, int ordinal),
+        !(*pool = DefaultPool(ordinal)))
+FORWARD(cudaMemPoolSetAttribute(CUmemoryPool pool, int which, void* value),
+        cuMemPoolSetAttribute(pool, which, value))
+FORWARD(cudaMemPoolGetAttribute(CUmemoryPool pool, int which, void* value),
+        cuMemPoolGetAttribute(pool, which, value))
+FORWARD(cudaMemPoolTrimTo(CUmemoryPool pool, size_t keep), cuMemPoolTrimTo(pool, keep))
+FORWARD(cudaMallocAsync(CUdeviceptr* address, size_t size, CUstream stream),
+        cuMemAllocFromPoolAsync(address, size, DefaultPool(gpu), stream))
+FORWARD(cudaFreeAsync(CUdeviceptr address, CUstream stream), cuMemFreeAsync(address, stream))
+
 FORWARD(cudaStreamCreateWithPriority(CUstream* stream, unsigned flags, int priority),
         cuStreamCreateWithPriority(stream, flags, priority))
 FORWARD(cudaStreamQuery(CUstream stream), cuStreamQuery(stream))

@@ -35,8 +35,7 @@ class Check:
         if "cuda:0" in self._devices:
             self._stage("Device tests", partial(suites.device_tests, runner))
             self._stage("Adapter tests", partial(suites.adapter_tests, runner))
-            # The stand-in runtime has neither expandable segments nor cudaMallocAsync.
-            allocators = (DEFAULT, MEMWEIR, *(() if runner.rehearsing else PEERS))
+            allocators = (DEFAULT, MEMWEIR, *PEERS)
             compare = Comparisons(runner)
             self._stage("Transformer", partial(compare.train, allocators))
             self._stage("Reading traces", partial(compare.read_traces, trace_folders))

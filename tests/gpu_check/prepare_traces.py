@@ -25,7 +25,9 @@ def main(output: Path, folders: list[Path]) -> None:
             continue
         seen.add(events)
         name = path.name[: path.name.lower().rindex(".csv")]
-        traces[str(path) if name in traces else name] = (trace.peak_live_bytes(), events)
+        names = (name, f"{path.parent.name}/{name}", str(path))
+        unused = next(each for each in names if each not in traces)
+        traces[unused] = (trace.peak_live_bytes(), events)
     output.write_bytes(pickle.dumps(traces))
 
 
