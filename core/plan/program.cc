@@ -9,7 +9,7 @@ namespace memweir::plan {
 namespace {
 
 std::string Interval(Time lower, Time upper) {
-  return "[" + std::to_string(lower) + ", " + std::to_string(upper) + ")";
+  return std::string("[") + std::to_string(lower) + ", " + std::to_string(upper) + ")";
 }
 
 std::string BadInterval(const char* what, Time lower, Time upper) {

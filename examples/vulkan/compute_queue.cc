@@ -115,11 +115,14 @@ void ComputeQueue::Submit(const Bindings& bindings, uint32_t items, VkSemaphore 
   vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout_, 0, 1, &set, 0,
                           nullptr);
   vkCmdDispatch(commands, (items + kGroupSize - 1) / kGroupSize, 1, 1);
-  const VkMemoryBarrier to_host{.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
-                                .srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT,
-                                .dstAccessMask = VK_ACCESS_HOST_READ_BIT};
-  vkCmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_PIPELINE_STAGE_HOST_BIT,
-                       0, 1, &to_host, 0, nullptr, 0, nullptr);
+  const VkMemoryBarrier to_later_users{.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+                                       .srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT,
+                                       .dstAccessMask = VK_ACCESS_HOST_READ_BIT |
+                                                        VK_ACCESS_SHADER_READ_BIT |
+                                                        VK_ACCESS_SHADER_WRITE_BIT};
+  vkCmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
+                       VK_PIPELINE_STAGE_HOST_BIT | VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0, 1,
+                       &to_later_users, 0, nullptr, 0, nullptr);
   Check(vkEndCommandBuffer(commands));
 
   const VkTimelineSemaphoreSubmitInfo value{

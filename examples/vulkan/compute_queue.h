@@ -1,4 +1,4 @@
-// The plain Vulkan half of the example: runs one compute shader over three buffers.
+// The plain Vulkan half of the examples: runs one compute shader over three buffers.
 #pragma once
 
 #include <vulkan/vulkan_core.h>

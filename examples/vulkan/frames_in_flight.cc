@@ -11,12 +11,8 @@
 #include <string>
 #include <vector>
 
+#include "calls.h"
 #include "compute_queue.h"
-
-// Calls a function with these arguments, and gives its struct with the outputs.
-#define CALL(name, ...)        \
-  Call(MW_GetApi()->MW_##name, \
-       MW_##name##_Args{.struct_size = MW_##name##_Args_STRUCT_SIZE, __VA_ARGS__})
 
 namespace {
 
@@ -31,18 +27,6 @@ struct Frame {
   MW_Buffer* output;
 };
 
-template <typename Args>
-Args Call(MW_Error* (*function)(Args*), Args args) {
-  MW_Error* error = function(&args);
-  if (error == nullptr) return args;
-  MW_Error_Message_Args text{.struct_size = MW_Error_Message_Args_STRUCT_SIZE, .error = error};
-  MW_GetApi()->MW_Error_Message(&text);
-  const std::string message = text.message;
-  MW_Error_Destroy_Args destroy{.struct_size = MW_Error_Destroy_Args_STRUCT_SIZE, .error = error};
-  MW_GetApi()->MW_Error_Destroy(&destroy);
-  throw std::runtime_error(message);
-}
-
 uint32_t Input(uint32_t frame, uint32_t i) { return frame * 1000 + i; }
 uint32_t Weight(uint32_t i) { return i % 251; }
 
@@ -50,12 +34,6 @@ MW_Buffer* Allocate(MW_Device* device, uint64_t size, MW_Visibility visibility) 
   const MW_Properties properties{.struct_size = MW_Properties_STRUCT_SIZE,
                                  .visibility = visibility};
   return CALL(Device_Allocate, .device = device, .size = size, .properties = &properties).buffer;
-}
-
-VkDescriptorBufferInfo Describe(MW_Buffer* buffer) {
-  MW_Region region{.struct_size = MW_Region_STRUCT_SIZE};
-  const uint64_t size = CALL(Buffer_Info, .buffer = buffer, .region = &region).size;
-  return {reinterpret_cast<VkBuffer>(region.object), region.object_offset, size};
 }
 
 // The CPU cannot map this memory, so the pool stages the upload.

@@ -7,6 +7,7 @@ namespace memweir::plan {
 namespace {
 
 constexpr Index kMostItems = 4000;
+constexpr size_t kMostPieces = 8000;
 constexpr uint64_t kLargestTables = 6'000'000;
 constexpr uint64_t kFailuresInShortestRun = 100;
 // Each failure counts for this much more than the one before, so that old ones fade.
@@ -28,7 +29,7 @@ uint64_t Luby(uint64_t count) {
 }  // namespace
 
 bool ExactSearch::Affordable(const Problem& problem) {
-  if (problem.size() > kMostItems) return false;
+  if (problem.size() > kMostItems || problem.pieces.size() > kMostPieces) return false;
   std::vector<uint64_t> started(problem.sections + 1);
   for (const Piece& piece : problem.pieces) ++started[piece.first + 1];
   for (Index section = 0; section < problem.sections; ++section) {
@@ -250,12 +251,14 @@ Index ExactSearch::ChooseItem(const Valley& valley) const {
 // How far above the one's offset the other must start.
 Bytes ExactSearch::Clearance(Index below, Index above) const {
   if (plain_[below] != 0) return items_[below].size;
-  effort_.Spend(uint64_t{items_[below].piece_count} * items_[above].piece_count);
+  std::span<const Piece> lower = problem_.PiecesOf(items_[below]);
+  std::span<const Piece> upper = problem_.PiecesOf(items_[above]);
+  effort_.Spend(lower.size() + upper.size());
   Bytes clearance = 0;
-  for (const Piece& piece : problem_.PiecesOf(items_[below])) {
-    for (const Piece& other : problem_.PiecesOf(items_[above])) {
-      if (piece.Meets(other)) clearance = std::max(clearance, piece.to);
-    }
+  while (!lower.empty() && !upper.empty()) {
+    if (lower[0].Meets(upper[0])) clearance = std::max(clearance, lower[0].to);
+    std::span<const Piece>& ending = lower[0].end < upper[0].end ? lower : upper;
+    ending = ending.subspan(1);
   }
   return clearance;
 }

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "core/plan/sorting.h"
+
 namespace memweir::plan {
 
 Occupancy::Occupancy(const Problem& problem, Effort& effort)
@@ -10,9 +12,14 @@ Occupancy::Occupancy(const Problem& problem, Effort& effort)
       leaves_(std::bit_ceil(size_t{problem.sections})),
       nodes_(2 * leaves_) {
   effort.Spend(8 * leaves_);
-  for (const Item& item : problem.items) {
-    if (item.pinned()) Take(item, item.pin);
+  std::vector<Index> pinned;
+  std::vector<uint64_t> pins(problem.size());
+  for (Index i = 0; i < problem.size(); ++i) {
+    pins[i] = problem.items[i].pin;
+    if (problem.items[i].pinned()) pinned.push_back(i);
   }
+  SortBy(pinned, pins);  // So that each joins its lists at the end.
+  for (const Index i : pinned) Take(problem.items[i], pins[i]);
 }
 
 template <class Visitor>
@@ -64,7 +71,12 @@ Bytes Occupancy::LowestFit(const Item& item, Bytes least) {
   for (const Piece& piece : problem_.PiecesOf(item)) {
     ForEachNode(piece, [&](const Node& node, bool covered) {
       const Ranges& ranges = covered ? node.somewhere : node.throughout;
-      if (!ranges.empty()) cursors_.push_back({ranges.data(), &ranges.back() + 1, &piece});
+      if (ranges.empty() || ranges.back().to <= least) return;
+      const Range* end = &ranges.back() + 1;
+      const auto beneath = [least](const Range& range) { return range.to <= least; };
+      cursors_.push_back(
+          {least == 0 ? ranges.data() : std::partition_point(ranges.data(), end, beneath), end,
+           &piece});
     });
   }
   Bytes offset = problem_.Settle(item, least);

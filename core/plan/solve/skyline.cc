@@ -15,9 +15,13 @@ Skyline::Skyline(const Problem& problem, Effort& effort)
   points_.reserve(problem.size());
   for (Index i = 0; i < problem.size(); ++i) {
     const Item& item = problem.items[i];
-    if (!item.pinned()) points_.push_back({item.first, item.end, i, kNone});
+    if (item.pinned()) {
+      above_pins_ = std::max(above_pins_, item.pin + item.size);
+    } else {
+      points_.push_back({item.first, item.end, i, kNone});
+    }
   }
-  if (points_.size() != problem.size()) pins_.emplace(problem, effort);
+  if (above_pins_ != 0 && !points_.empty()) pins_.emplace(problem, effort);
   depth_ = static_cast<unsigned>(std::bit_width(points_.size() / kPointsInLeaf));
   nodes_.resize(size_t{2} << depth_);
   for (size_t node = 1; node < nodes_.size(); ++node) {
@@ -117,6 +121,8 @@ std::optional<Offsets> Skyline::Pack(std::span<const Index> order, bool must_fin
   offsets.reserve(problem_.size());
   for (const Item& item : problem_.items) offsets.push_back(item.pin);
 
+  // Looking for holes among many pins can take quadratic time, so there is an end to it.
+  const uint64_t patience = effort_.spent() + 10'000'000 + 1000 * points_.size();
   // The result is the same in whatever order the valleys are taken, so take the leftmost. The steps
   // behind it descend towards it, and both stacks end in a wall.
   std::vector<Step> behind{{0, 0, kNoLimit}};
@@ -138,7 +144,9 @@ std::optional<Offsets> Skyline::Pack(std::span<const Index> order, bool must_fin
       behind.push_back(step);
     } else if (const Index i = TakeBestWithin(step.first, step.end); i != kNone) {
       const Item& item = problem_.items[i];
-      offsets[i] = pins_ ? pins_->LowestFit(item, step.height) : problem_.Settle(item, step.height);
+      offsets[i] = pins_ && effort_.spent() < patience
+                       ? pins_->LowestFit(item, step.height)
+                       : problem_.Settle(item, std::max(step.height, above_pins_));
       if (item.end < step.end) ahead.push_back({item.end, step.end, step.height});
       ahead.push_back({item.first, item.end, offsets[i] + item.size});
       if (step.first < item.first) ahead.push_back({step.first, item.first, step.height});

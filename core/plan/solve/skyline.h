@@ -44,6 +44,7 @@ class Skyline {
   const Problem& problem_;
   Effort& effort_;
   std::optional<Occupancy> pins_;
+  Bytes above_pins_ = 0;
   std::vector<Point> points_;
   std::vector<Index> place_of_;  // Each item's index in points_.
   unsigned depth_;
