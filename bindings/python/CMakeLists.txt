@@ -22,6 +22,7 @@ pybind11_add_module(memweir_python NO_EXTRAS
   native/statistics.cc
   native/transfer.cc
   native/vulkan_handles.cc)
+add_subdirectory(native/plan)
 target_link_libraries(memweir_python PRIVATE memweir_headers ${CMAKE_DL_LIBS})
 target_compile_definitions(memweir_python PRIVATE MEMWEIR_PACKAGE_VERSION="${PROJECT_VERSION}")
 set_target_properties(memweir_python PROPERTIES OUTPUT_NAME _native)

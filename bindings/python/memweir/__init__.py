@@ -8,6 +8,7 @@ from memweir._library import __version__, include_dir, library_path, library_ver
 from memweir._mapping import Mapping
 from memweir._native import Buffer
 from memweir._open import device, devices, open_device
+from memweir._plan import *  # noqa: F403
 from memweir._properties import ConformedRequest, Properties
 from memweir._statistics import (
     AccountingSnapshot,

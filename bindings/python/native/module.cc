@@ -33,6 +33,7 @@ void BindModule(py::module_& module) {
   BindAllocation(module);
   BindStatistics(module);
   BindReplay(module);
+  BindPlan(module);
 }
 
 }  // namespace

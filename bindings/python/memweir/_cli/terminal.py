@@ -10,6 +10,8 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
+import memweir
+
 
 class ExitStatus(enum.IntEnum):
     DOES_NOT_FIT = 1
@@ -19,6 +21,15 @@ class ExitStatus(enum.IntEnum):
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def read_size_option(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> int | None:
+    try:
+        return None if text is None else memweir.parse_size(text)
+    except memweir.Error as error:
+        raise click.BadParameter(printable(str(error))) from error
 
 
 def print_json(value: dict[str, object]) -> None:

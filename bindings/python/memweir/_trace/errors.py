@@ -1,4 +1,4 @@
-"""What is wrong with a trace, and where."""
+"""What is wrong with a trace or another input file, and where."""
 
 from memweir._errors import Error, ErrorCode
 

@@ -21,22 +21,25 @@ _SCIENTIFIC = re.compile(r"[0-9]+(?:[.,]([0-9]+))?[eE]\+?([0-9]{1,2})")
 _WITH_UNIT = re.compile(r"[0-9]+(?:\.[0-9]+)? ?[A-Za-z]+")
 
 
-def read_size(cell: str, delimiter: str) -> int:
+def read_size(cell: str, delimiter: str, column: str = "bytes") -> int:
     """Raises ValueError with the cause."""
     if not cell:
-        raise ValueError("the bytes cell is empty")
-    if len(cell) > _MAX_CHARACTERS:
-        raise ValueError(f"bytes {quote(cell)} is too long to be a size")
-    size = int(cell) if cell.isascii() and cell.isdigit() else _read_spelling(cell, delimiter)
-    if size >= 1 << 64:
-        raise ValueError(f"bytes {quote(cell)} is too large: it overflows 64 bits")
+        raise ValueError(f"the {column} cell is empty")
+    try:
+        if len(cell) > _MAX_CHARACTERS:
+            raise ValueError("is too long to be a size")
+        size = int(cell) if cell.isascii() and cell.isdigit() else _read_spelling(cell, delimiter)
+        if size >= 1 << 64:
+            raise ValueError("is too large: it overflows 64 bits")
+    except ValueError as error:
+        raise ValueError(f"{column} {quote(cell)} {error}") from None
     return size
 
 
 def _read_spelling(cell: str, delimiter: str) -> int:
     text = cell.removeprefix("=").strip("\"'").removeprefix("+")  # Numbers kept as text.
     if match := _ONE_GROUP.fullmatch(text):
-        _refuse_if_ambiguous(text, mark=match[1], digits=match[2], delimiter=delimiter)
+        _refuse_if_ambiguous(mark=match[1], digits=match[2], delimiter=delimiter)
     if match := _GROUPED.fullmatch(text):
         return int(match[1].replace(match[2], ""))
     if match := _WHOLE.fullmatch(text):
@@ -47,30 +50,29 @@ def _read_spelling(cell: str, delimiter: str) -> int:
         try:
             return parse_size(text)
         except Error as error:
-            raise ValueError(f"bytes {quote(cell)} is not a size: {error}") from error
+            raise ValueError(f"is not a size: {error}") from error
     if text.startswith("-"):
-        raise ValueError(f"bytes {quote(cell)} is negative")
-    raise ValueError(f"bytes {quote(cell)} is not a whole number")
+        raise ValueError("is negative")
+    raise ValueError("is not a whole number")
 
 
-def _refuse_if_ambiguous(text: str, *, mark: str, digits: str, delimiter: str) -> None:
+def _refuse_if_ambiguous(*, mark: str, digits: str, delimiter: str) -> None:
     # Where commas divide the cells, the decimal mark is a point. Elsewhere either mark may be the
     # decimal one, but bytes have no fractions, so only "4.000" has two readings.
     ambiguous = mark == "." if delimiter == "," else digits == "000"
     if ambiguous:
         raise ValueError(
-            f"bytes {quote(text)} is ambiguous, as {mark!r} may mark decimals or thousands: "
-            "write plain digits"
+            f"is ambiguous, as {mark!r} may mark decimals or thousands: write plain digits"
         )
 
 
 def _read_scientific(text: str, *, decimals: int, exponent: int) -> int:
     if 0 < decimals < exponent:
         raise ValueError(
-            f"bytes {quote(text)} may have been rounded by a spreadsheet: format the column as a "
+            "may have been rounded by a spreadsheet: format the column as a "
             "number with all its digits, and save it again"
         )
     value = Decimal(text.replace(",", "."))
     if value != value.to_integral_value():
-        raise ValueError(f"bytes {quote(text)} is not a whole number")
+        raise ValueError("is not a whole number")
     return int(value)

@@ -15,7 +15,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_FORMATS = {
     b"PK\x03\x04": "this is a ZIP archive or a workbook: unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "this is an Excel workbook: save the sheet as CSV",
-    b"version https://git-lfs": "this is a Git LFS pointer: fetch the trace with `git lfs pull`",
+    b"version https://git-lfs": "this is a Git LFS pointer: fetch the file with `git lfs pull`",
 }
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _BYTE_ORDER_MARKS = {
@@ -26,7 +26,7 @@ _BYTE_ORDER_MARKS = {
 }
 
 
-def read_text(path: str) -> str:
+def read_text(path: str, what: str = "trace") -> str:
     data = _read_bytes(path)
     for magic, cause in _OTHER_FORMATS.items():
         if data.startswith(magic):
@@ -42,7 +42,7 @@ def read_text(path: str) -> str:
         text = data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise TraceError(path, line, "found binary data, but a trace is CSV text")
+        raise TraceError(path, line, f"found binary data, but a {what} is CSV text")
     # Joined files have marks in the middle too, and DOS tools end a file with Ctrl-Z.
     return text.replace("\ufeff", "").rstrip("\x1a")
 
@@ -66,7 +66,7 @@ def _read_limited(file: io.BufferedIOBase, path: str) -> bytes:
     while chunk := file.read(1 << 20):
         data.write(chunk)
         if data.tell() > MAX_BYTES:
-            cause = f"it holds more than the limit of {format_size(MAX_BYTES)}: replay a part of it"
+            cause = f"it holds more than the limit of {format_size(MAX_BYTES)}: use a part of it"
             raise TraceError(path, None, cause)
     return data.getvalue()
 

@@ -1,0 +1,1 @@
+target_sources(memweir_python PRIVATE executable.cc)
