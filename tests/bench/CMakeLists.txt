@@ -9,6 +9,9 @@ target_link_libraries(bench_support PUBLIC memweir Vulkan::Headers)
 add_executable(replay_timer memweir_contender.cc replay_timer.cc)
 target_link_libraries(replay_timer PRIVATE bench_support ${CMAKE_DL_LIBS})
 
+add_executable(plan_timer plan_timer.cc)
+target_link_libraries(plan_timer PRIVATE bench_support)
+
 add_executable(vulkan_timer memweir_churn.cc vulkan_timer.cc)
 target_link_libraries(vulkan_timer PRIVATE bench_support Vulkan::Vulkan)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 from data import find_sets
 from measure import measure
+from plan_rows import challenging_rows, large_rows, read_instances, scale_rows, xla_rows
 from resident import measure_resident
 from tables import print_detail, print_summary
 from targets import resident_rows, set_rows
@@ -19,22 +20,30 @@ from memweir._trace import TraceError
 @click.argument(
     "data_dir", required=False, type=click.Path(exists=True, file_okay=False, path_type=Path)
 )
-@click.option("--detail", is_flag=True, help="Also show each trace.")
+@click.option("--detail", is_flag=True, help="Also show each trace and program.")
 @click.option("--vulkan", "vulkan_only", is_flag=True, help="Measure only Vulkan buffers.")
+@click.option("--plans", "plans_only", is_flag=True, help="Measure only the static planner.")
 @click.option("--timers", required=True, hidden=True, type=click.Path(exists=True, path_type=Path))
-def bench(data_dir: Path | None, detail: bool, vulkan_only: bool, timers: Path) -> None:
+def bench(
+    data_dir: Path | None, detail: bool, vulkan_only: bool, plans_only: bool, timers: Path
+) -> None:
     """Measure waste and speed beside other allocators.
 
-    DATA_DIR holds traces/gpu and traces/models, each with an index.tsv.
+    DATA_DIR holds traces/gpu, traces/models and plans, each with an index.tsv.
     """
     if vulkan_only and (data_dir or detail):
         raise click.UsageError("--vulkan replays no traces, so it takes no DATA_DIR or --detail.")
+    if vulkan_only and plans_only:
+        raise click.UsageError("Give --vulkan or --plans, not both.")
     print("Times are the median of the rounds, then the least and the most.")
     try:
-        if not vulkan_only:
+        if not (vulkan_only or plans_only):
             _report_traces(data_dir, detail, timers / "replay_timer")
-        times = measure_vulkan(timers / "vulkan_timer")
-        print_summary(f"Vulkan buffers on {times.device}", vulkan_rows(times))
+        if not plans_only:
+            times = measure_vulkan(timers / "vulkan_timer")
+            print_summary(f"Vulkan buffers on {times.device}", vulkan_rows(times))
+        if not vulkan_only:
+            _report_plans(data_dir, detail, timers / "plan_timer")
     except (OSError, ValueError, TraceError, memweir.Error, subprocess.SubprocessError) as error:
         raise click.ClickException(str(error)) from error
 
@@ -52,6 +61,19 @@ def _report_traces(data_dir: Path | None, detail: bool, timer: Path) -> None:
         print_summary(f"Set {name}: geometric means", set_rows(traces))
         if detail:
             print_detail(f"Set {name}: each trace", traces)
+
+
+def _report_plans(data_dir: Path | None, detail: bool, timer: Path) -> None:
+    if data_dir is None or not (data_dir / "plans").is_dir():
+        print("\nWithout DATA_DIR/plans, the planner is measured only on a generated program.")
+    else:
+        for group, terms, rows in (
+            ("challenging", "capacity 1,048,576", challenging_rows),
+            ("xla", "default settings", xla_rows),
+            ("large", "5 seconds each", large_rows),
+        ):
+            print_summary(f"Plans {group}: {terms}", rows(read_instances(data_dir, group), detail))
+    print_summary("The first plan of a training step", scale_rows(timer))
 
 
 if __name__ == "__main__":

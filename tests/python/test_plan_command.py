@@ -63,6 +63,7 @@ def test_a_written_plan_reads_back_as_the_same_program_with_every_buffer_pinned(
         (CLEAN.replace(",", "\t"), "utf-16"),
         ("My buffers\n\n" + CLEAN.replace(",", ";").replace("12500", "12.500") + ";;;\n", "cp1252"),
         (CLEAN.replace("12500", '"12,500"').replace(",0,", ",0.0,"), "utf-8"),
+        (CLEAN + "Total,3,9,19500\n", "utf-8"),
         ("Buffer_ID,Start,End,Size\nfirst,0,1,4000\nsecond,1,2,12500\nthird,2,3,3000", "utf-8"),
     ],
 )

@@ -24,6 +24,7 @@ _LAYOUT = Layout(
 )
 _GAP = re.compile(r"(-?[0-9]{1,20})-(-?[0-9]{1,20})(?:@([0-9]{1,20}):([0-9]{1,20}))?")
 _LINE_WITH_NUMBER = re.compile(r"[0-9][^\r\n]*")
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
 _MINUS_SIGNS = ("-", "\N{MINUS SIGN}")
 
 
@@ -34,14 +35,17 @@ def read_csv(path: str, program: "Program") -> None:
     _refuse_too_many(path, text)
     is_inclusive = sheet.heading_of("upper") == "end"
     delimiter = sheet.delimiter
-    is_empty = True
+    num_rows = total = 0
     for line, (name, lower, upper, size, alignment, gaps, offset) in sheet.rows():
         try:
             if not name:
                 raise ValueError("the id cell is empty")
+            nbytes = read_size(size, delimiter, "size")
+            if nbytes == total and num_rows > 1 and _TOTAL.fullmatch(name):
+                continue  # A spreadsheet's sum of the rows above.
             program.temporary(
                 name,
-                read_size(size, delimiter, "size"),
+                nbytes,
                 _read_time(lower, delimiter, "lower"),
                 _read_time(upper, delimiter, "upper") + is_inclusive,
                 alignment=read_size(alignment, delimiter, "alignment") if alignment else 1,
@@ -50,8 +54,9 @@ def read_csv(path: str, program: "Program") -> None:
             )
         except (ValueError, Error) as error:
             raise TraceError(path, line, str(error)) from None
-        is_empty = False
-    if is_empty:
+        num_rows += 1
+        total += nbytes
+    if num_rows == 0:
         raise TraceError(path, None, "the file has a header but no buffers")
 
 

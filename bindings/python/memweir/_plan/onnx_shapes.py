@@ -130,7 +130,7 @@ class _Inference:
                 f"the input {quote(name)} has an unresolved shape: give it, as --shape {name}=1x3"
             )
         return (
-            f"the input {quote(name)} has the unresolved dimension "
+            f"the input {quote(name)} has the unresolved dimension{'s' * (len(unknown) > 1)} "
             f"{' and '.join(map(quote, unknown))}: "
             f"give {' '.join(f'--shape {each}=N' for each in unknown)}"
         )
