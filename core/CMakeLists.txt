@@ -21,21 +21,7 @@ add_library(memweir_core STATIC
   os/system_memory.cc
   os/virtual_memory.cc
   placement/placement.cc
-  plan/checker.cc
-  plan/executable.cc
   plan/loader.cc
-  plan/program.cc
-  plan/solve/exact_search.cc
-  plan/solve/first_fit.cc
-  plan/solve/heuristics.cc
-  plan/solve/pair_search.cc
-  plan/solve/problem.cc
-  plan/solve/prover.cc
-  plan/solve/sharing.cc
-  plan/solve/skyline.cc
-  plan/solve/solver.cc
-  plan/sorting.cc
-  plan/temporaries.cc
   pool/address_index.cc
   pool/block_backing.cc
   pool/buffers.cc
@@ -55,6 +41,28 @@ add_library(memweir_core STATIC
   pool/usable_cache.cc)
 target_include_directories(memweir_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(memweir_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+set(planner
+  plan/checker.cc
+  plan/executable.cc
+  plan/program.cc
+  plan/solve/exact_search.cc
+  plan/solve/first_fit.cc
+  plan/solve/heuristics.cc
+  plan/solve/pair_search.cc
+  plan/solve/problem.cc
+  plan/solve/prover.cc
+  plan/solve/sharing.cc
+  plan/solve/skyline.cc
+  plan/solve/solver.cc
+  plan/sorting.cc
+  plan/temporaries.cc)
+target_sources(memweir_core PRIVATE ${planner})
+# These share most of their templates, and take half as long as one unit. Tools need them apart.
+if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+  set_source_files_properties(${planner} PROPERTIES UNITY_GROUP planner)
+  set_target_properties(memweir_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endif()
 
 # Only the headers: the loader is found at run time.
 find_path(MEMWEIR_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include)

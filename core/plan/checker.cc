@@ -38,7 +38,7 @@ class Replay {
 
   // Returns the device's peak. An overlap is an error with this code and start.
   Bytes Run(Code code, const char* prefix) {
-    std::stable_sort(events_.begin(), events_.end(), [](const Event& a, const Event& b) {
+    std::ranges::stable_sort(events_, [](const Event& a, const Event& b) {
       return a.time != b.time ? a.time < b.time : !a.takes && b.takes;
     });
     std::map<std::pair<Index, Bytes>, const Event*> held;  // By allocation and end.

@@ -108,6 +108,7 @@ class Loader {
   Loader(const Executable& executable, const Destination& destination, std::span<Handle> table)
       : allocations_(executable.allocations), destination_(destination), table_(table) {
     std::vector<uint64_t> keys;
+    keys.reserve(allocations_.size());
     for (const Allocation& allocation : allocations_) keys.push_back(~allocation.size);
     // Largest first, which leaves the fewest holes and fails soonest.
     for (const Index index : Ascending(keys)) {

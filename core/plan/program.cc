@@ -154,9 +154,9 @@ void Program::RequireUniqueNames() const {
   }
   const std::vector<Index> order = Ascending(hashes);
   for (size_t i = 1; i < order.size(); ++i) {
-    for (size_t j = i; j-- != 0 && hashes[order[j]] == hashes[order[i]];) {
+    for (size_t j = i; j != 0 && hashes[order[j - 1]] == hashes[order[i]]; --j) {
       const Index later = named[order[i]];
-      const Index earlier = named[order[j]];
+      const Index earlier = named[order[j - 1]];
       if (buffers_[later].name != buffers_[earlier].name) continue;
       Refuse(later, "is a duplicate: buffers " + std::to_string(earlier) + " and " +
                         std::to_string(later) + " have the same name");

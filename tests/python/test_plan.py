@@ -142,6 +142,7 @@ def test_loading_requests_the_predicted_bytes_and_an_output_outlasts_the_rest(an
     with executable.load(any_device, tag="step") as loaded:
         assert requested(any_device) == executable.memory_stats().device_bytes - len(b"shader")
         assert loaded["aw"].owner is loaded["result"]
+        assert list(loaded) == ["a", "w", "aw", "aww", "result"]
         result = loaded.outputs["result"]
     assert requested(any_device) == result.size == 40_000
     with refused(any_device, "FAILED_PRECONDITION", "closed"):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "core/base/error.h"
 #include "core/base/scope.h"
@@ -52,7 +53,7 @@ class Effort : Immovable {
     next_look_ = spent_ + kStepsBetweenLooks;
     const os::Clock::time_point now = os::Clock::now();
     const std::chrono::nanoseconds elapsed = now - start_;
-    finished_ |= static_cast<uint64_t>(elapsed.count()) >= limits_.nanoseconds;
+    finished_ |= std::cmp_greater_equal(elapsed.count(), limits_.nanoseconds);
     if (limits_.poll == nullptr || now < next_poll_) return;
     const Action action = limits_.poll(limits_.context);
     if (action == Action::kCancel) throw Error(Code::kCancelled, "the compilation was cancelled");

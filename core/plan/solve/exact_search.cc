@@ -183,8 +183,7 @@ bool ExactSearch::FindValley(Stretch part, Valley& best) {
     for (Index section = part.first; section < part.end;) {
       const Index first = section;
       const Bytes floor = floor_[first];
-      while (++section < part.end && floor_[section] == floor) {
-      }
+      while (section < part.end && floor_[section] == floor) ++section;
       if (floor == kNoLimit || (first != part.first && floor_[first - 1] < floor) ||
           (section != part.end && floor_[section] < floor)) {
         continue;
@@ -288,7 +287,7 @@ bool ExactSearch::Place(Index item) {
   for (Index section = placed.first + 1; section < placed.end; ++section) {
     Set(crossing_[section], crossing_[section] - 1);
   }
-  effort_.Spend(neighbours_[item].size() + 2 * (placed.end - placed.first));
+  effort_.Spend(neighbours_[item].size() + size_t{2} * (placed.end - placed.first));
   for (const Index other : neighbours_[item]) {
     if (lowest_[other] == kNoLimit) continue;
     const Bytes top = offset + Clearance(item, other);

@@ -40,8 +40,8 @@ void Occupancy::ForEachNode(const Piece& piece, const Visitor& visit) {
 void Occupancy::Insert(Ranges& ranges, Range range) {
   auto first = ranges.end();
   if (!ranges.empty() && ranges.back().to >= range.from) {
-    first = std::partition_point(ranges.begin(), ranges.end(),
-                                 [&](const Range& other) { return other.to < range.from; });
+    first = std::ranges::partition_point(ranges,
+                                         [&](const Range& other) { return other.to < range.from; });
   }
   auto last = first;
   for (; last != ranges.end() && last->from <= range.to; ++last) {

@@ -55,7 +55,7 @@ class PairSearch {
         const Bytes distance = problem_.pieces[order.below].to - problem_.pieces[order.above].from;
         const int64_t lift = lifts[owners_[order.below]] + static_cast<int64_t>(distance);
         if (lift <= lifts[owners_[order.above]]) continue;
-        if (lift > static_cast<int64_t>(capacity_)) return true;
+        if (std::cmp_greater(lift, capacity_)) return true;
         lifts[owners_[order.above]] = lift;
         moved = true;
       }

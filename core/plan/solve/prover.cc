@@ -77,6 +77,7 @@ Outcome Prover::SearchWhole(Solution& best, Bytes capacity, uint64_t steps) {
 // If the largest items do not fit, nothing does. If they do, the rest may fit between them.
 Outcome Prover::SearchLargest(Solution& best, Bytes capacity, uint64_t steps) {
   std::vector<uint64_t> keys;
+  keys.reserve(problem_.size());
   for (const Item& item : problem_.items) keys.push_back(~item.size);
   std::vector<Index> order = Ascending(keys);
   const size_t count = std::min(order.size(), kFewestLargestItems << (rounds_ % 5));

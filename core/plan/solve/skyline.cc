@@ -94,9 +94,9 @@ Index Skyline::TakeBestWithin(Index first, Index end) {
     if (within(box.best)) {
       best = box.best;
     } else if (2 * node < nodes_.size()) {
-      const bool left_is_better = nodes_[2 * node].best.rank == box.best.rank;
-      pending[count++] = 2 * node + (left_is_better ? 1 : 0);
-      pending[count++] = 2 * node + (left_is_better ? 0 : 1);
+      const size_t better = nodes_[2 * node].best.rank == box.best.rank ? 2 * node : 2 * node + 1;
+      pending[count++] = better ^ 1U;
+      pending[count++] = better;
     } else {
       for (const Point& point : PointsUnder(node, depth_)) {
         if (point.rank < best.rank && within(point)) best = point;

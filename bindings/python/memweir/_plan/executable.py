@@ -80,7 +80,8 @@ class Executable:
     def allocations(self) -> tuple[Allocation, ...]:
         rows = map(self._handle.allocation, range(self._info["num_allocations"]))
         return tuple(
-            Allocation(BufferKind(kind), MemorySpace(space), *rest) for kind, space, *rest in rows
+            Allocation(BufferKind(kind), MemorySpace(space), size, alignment, donated)
+            for kind, space, size, alignment, donated in rows
         )
 
     def memory_stats(self) -> CompiledMemoryStats:

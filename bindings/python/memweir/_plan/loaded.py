@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from memweir._account import Account
@@ -75,6 +75,9 @@ class LoadedExecutable:
         home, offset = self._executable.placement(name)
         whole = self._open_state()[1][home]
         return whole.crop(offset, buffer.size) if buffer.kind is BufferKind.TEMPORARY else whole
+
+    def __iter__(self) -> Iterator[str]:
+        return (buffer.name for buffer in self._executable.buffers)
 
     def renew(
         self,

@@ -72,7 +72,7 @@ def _describe(
 
 
 def _bits_in(name: str, element_type: int) -> int:
-    type_name = onnx.TensorProto.DataType.Name(element_type)  # type: ignore[arg-type]
+    type_name = onnx.TensorProto.DataType.Name(element_type)
     if type_name in ("STRING", "UNDEFINED"):
         raise ValueError(f"the tensor {quote(name)} has no fixed size: its type is {type_name}")
     if packed := _PACKED_TYPE.search(type_name):

@@ -197,6 +197,7 @@ class ExecutableHandle : Handle {
       MW_Device* home =
           allocation.space == MW_MemorySpace_HOST ? loaded.host_device : loaded.device;
       const bool on_device = home == loaded.device;
+      // Its free drops the GIL, as for any buffer that may have properties.
       table[index] = WrapBuffer(
           {home, handles[index], false, true, on_device ? py::handle(stream_owner) : py::handle(),
            on_device ? py::handle(account_owner) : py::handle(), py::handle(), allocation.size});
