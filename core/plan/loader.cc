@@ -27,6 +27,10 @@ class Forecast {
       for (const ListId list : owner.cache) {
         state.placement.ForEach(list, 0, [&](RangeId id) {
           const Range& range = state.placement[id];
+          if (owner.key == stream && pool.mode() == PoolMode::kPages) {
+            stuck += AddIdle(range);  // Its own pages can be stitched.
+            return;
+          }
           stuck += range.size;
           if (owner.key == stream) pieces_.emplace(range.kind, range.size);
         });
@@ -88,7 +92,7 @@ bool WouldFit(Pool& pool, const std::vector<Fit>& fits, Key stream, Key account)
   for (const Fit& fit : fits) total = SaturatingAdd(total, fit.size);
   if (total == 0) return true;
   if (total > kLargestSize) return false;
-  pool.PollStreams();
+  pool.PollForMemory();
   const MemoryInfo device = pool.SampleDevice(total, fits.front().kinds[0]);
   if (!device.health.ok()) throw DriverError(device.health);
   const Accounts& accounts = pool.buffers().accounts();
@@ -145,7 +149,7 @@ class Loader {
   void Measure(Handle device, bool forecast, Needs& needs) const {
     const Access pool(device, Access::kDevice);
     const Request common = RequestOn(pool, device);
-    if (common.stream != 0) (void)pool->state().streams.Open(common.stream);
+    const PinnedStream stream = pool->ResolveStream(common.stream, common.stream_handle);
     if (common.account != 0) (void)pool->buffers().accounts().Get(common.account);
     std::vector<Fit> fits;
     for (const Index index : missing_) {
@@ -157,7 +161,7 @@ class Loader {
       sum = SaturatingAdd(sum, fit.size);
       if (allocation.size != 0) fits.push_back(fit);
     }
-    if (forecast && !WouldFit(*pool, fits, common.stream, common.account)) needs.fits = false;
+    if (forecast && !WouldFit(*pool, fits, stream.key(), common.account)) needs.fits = false;
   }
 
   void AllocateMissing() {
@@ -169,7 +173,7 @@ class Loader {
         request.size = allocation.size;
         request.alignment = allocation.alignment;
         request.properties = PropertiesFor(allocation);
-        table_[index] = pool.HandleFor(pool->Allocate(request).key);
+        table_[index] = pool.HandleFor(pool->AllocateOnDriverStream(request, 0).key);
       }
     } catch (...) {
       for (const Index index : missing_) GiveBack(std::exchange(table_[index], 0));
@@ -187,7 +191,7 @@ class Loader {
     if (buffer == 0) return;
     try {
       const Access pool(buffer, Access::kBuffer);
-      pool->Free(pool->buffers().ByKey(KeyOf(buffer)), {});
+      pool->FreeOnDriverStream(KeyOf(buffer), {}, 0);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it ended with its device.
     }
   }
@@ -205,7 +209,10 @@ class Loader {
 
   [[nodiscard]] Request RequestOn(const Access& pool, Handle device) const {
     Request request = destination_.request;
-    if (device != destination_.device) return request;
+    if (device != destination_.device) {
+      request.stream_handle = 0;
+      return request;
+    }
     request.stream = pool.KeyHere(destination_.stream, Access::kStream);
     request.account = pool.KeyHere(destination_.account, Access::kAccount);
     return request;

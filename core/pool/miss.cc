@@ -34,7 +34,11 @@ Miss::Miss(Pool& pool, const Request& request, const Fit& fit, Goal goal)
       want_{.size = fit.size,
             .alignment = fit.alignment,
             .dedicated = fit.dedicated,
-            .dedication = fit.dedication} {
+            .dedication = fit.dedication,
+            .stream = stream_,
+            .stream_handle = request.stream_handle},
+      spares_own_(stream_ != nullptr && stream_->driver != nullptr &&
+                  pool.mode() == PoolMode::kPages) {
   TurnTo(0);
   if (stream_ != nullptr) ++stream_->pins;
 }
@@ -52,6 +56,7 @@ void Miss::TurnTo(size_t candidate) {
 
 Grant Miss::Run() {
   if ((goal_ == Goal::kBuffer && TryServe()) || request_.cached_only) return grant_;
+  if (pool_.async_ != nullptr && goal_ == Goal::kBuffer && TryDriversPool()) return grant_;
   bool recorded = false;
   bool reclaimed = request_.reclaim == nullptr;
   while (!Search()) {
@@ -61,8 +66,7 @@ Grant Miss::Run() {
     const bool physical =
         state.account.empty() && (!state.budget_is_the_limit || !state.driver_refusal.empty());
     if (physical && !std::exchange(recorded, true)) {
-      pool_.failures_.RecordFailure(request_.size, PoolSample{.reserved = state_.counters.held(),
-                                                              .used = state_.counters.pooled()});
+      pool_.failures_.RecordFailure(request_.size, Sample());
     }
     if (!std::exchange(reclaimed, true)) {
       const Unlocked unlocked(state_);
@@ -76,6 +80,32 @@ Grant Miss::Run() {
     }
   }
   return grant_;
+}
+
+// Over the driver's cache every request is a miss, so it must not pay for the search.
+bool Miss::TryDriversPool() {
+  AsyncBacking& backing = *pool_.async_;
+  backing.GiveBack(stream_, request_.stream_handle);
+  if (backing.WithholdsMore(want_.size)) {
+    pool_.PollStreams();
+    backing.WithholdsMore(kLargestSize);
+  }
+  return Placeable() && backing.Supply(want_).ok() && TryServe();
+}
+
+// In the caches of all streams but one, or of the driver.
+Bytes Miss::CachedInFlight(const Stream* usable) const {
+  const Bytes in_driver = pool_.async_ != nullptr ? pool_.async_->unproven_bytes() : 0;
+  return std::min(pool_.recycler_.CachedByStreams(usable) + in_driver, state_.counters.cached());
+}
+
+std::optional<PoolSample> Miss::Sample() const {
+  if (pool_.async_ == nullptr) {
+    return PoolSample{.reserved = state_.counters.held(), .used = state_.counters.pooled()};
+  }
+  const std::optional<DriverPoolUsage>& usage = want_.device.driver_pool;
+  if (!usage) return std::nullopt;
+  return PoolSample{.reserved = usage->reserved, .used = usage->used};
 }
 
 bool Miss::TryServe() {
@@ -151,12 +181,21 @@ bool Miss::SearchKind() {
     const bool progress = admission_.excess == 0 && ++steps_ < kMostSteps && Supply();
     // Before the lock is dropped again, so that no other thread takes what was supplied.
     if (TryServe()) return true;
-    if (!progress && !WaitForDriverCalls()) return false;
+    if (!progress && !std::exchange(spares_own_, false) && !WaitForDriverCalls()) return false;
   }
 }
 
 void Miss::Refresh() {
-  pool_.recycler_.PollSources();
+  if (spares_own_ && (!stream_->waits.empty() || std::exchange(state_.wants_retirement, false))) {
+    spares_own_ = false;
+  }
+  // With its handle at hand, this stream needs no event on the whole context.
+  if (!spares_own_ && request_.stream_handle != 0 && stream_->worth_asking()) {
+    pool_.recycler_.AskSource(*stream_, {}, request_.stream_handle);
+  }
+  pool_.recycler_.PollSources(Poll::kAll, spares_own_ ? stream_ : nullptr);
+  pool_.LookForCaptures();
+
   const uint64_t calls_before = state_.driver_calls_done;
   want_.device = pool_.SampleDevice(want_.size, want_.kind);
   if (!want_.device.health.ok()) throw DriverError(want_.device.health);
@@ -228,12 +267,13 @@ bool Miss::WaitForInFlight() {
         admission_.refuser != nullptr ? admission_.refuser->pending : counters.pending;
     return pending >= admission_.excess && Park();
   }
-  if (counters.pending + pool_.recycler_.CachedByStreams(nullptr) == 0 ||
+  if (counters.pending + CachedInFlight(nullptr) == 0 ||
       counters.cached() + counters.pending + want_.device.headroom() < want_.size) {
     return false;
   }
   if (stream_ != nullptr && state_.traits.stream_ordered && ++steps_ < kMostSteps &&
-      (UsableCache(state_, want_).MergeOwn() || pool_.recycler_.WaitOnDevice(*stream_))) {
+      (UsableCache(state_, want_).MergeOwn() ||
+       pool_.recycler_.WaitOnDevice(*stream_, request_.stream_handle))) {
     return true;
   }
   return Park();
@@ -271,7 +311,7 @@ Error Miss::Diagnose() {
   const MemoryInfo& device = want_.device;
   // Without pages to stitch, its own stream's cache would have had to retire and be given back.
   const Stream* usable = pool_.mode() == PoolMode::kPages ? stream_ : nullptr;
-  const Bytes streams_cache = pool_.recycler_.CachedByStreams(usable);
+  const Bytes streams_cache = CachedInFlight(usable);
   const Bytes granularity = state_.traits.granularity;
   // A back end may not say how much it has, and then only its refusal shows that it is full.
   const Bytes total = std::max(device.total, counters.held());
@@ -303,7 +343,13 @@ Error Miss::Diagnose() {
       admission_.excess != 0 ||
       (want_.headroom < device.headroom() &&
        (state.cached + want_.headroom < want_.size || state.headroom >= want_.size));
-  state.over_budget = pool_.over_budget_ && admission_.excess != 0;
+  const bool active_over_budget = pool_.async_ != nullptr && admission_.excess != 0 &&
+                                  refuser == nullptr && accounts.unspent() == 0;
+  state.over_budget = (pool_.over_budget_ && admission_.excess != 0) || active_over_budget;
+  state.budget_is_the_limit |= active_over_budget;
+  state.only_until_retired = active_over_budget && counters.pending >= admission_.excess;
+  state_.streams.ForEach(
+      [&](const Stream& stream) { state.held_by_graphs |= !stream.settled() && stream.held(); });
   if (refuser == nullptr && kept_out && state.cached + state.headroom >= want_.size) {
     refuser = accounts.LargestReservation();
     state.set_aside = accounts.unspent();

@@ -14,6 +14,18 @@ namespace memweir::test {
 
 // Under this name, Device::Private opens a pool over a Backend.
 inline constexpr const char* kOwnBackend = "own";
+// A name with a space is a device and its mode.
+inline constexpr const char* kCudaPages = "cuda:0";
+inline constexpr const char* kCudaBlocks = "cuda:0 blocks";
+inline constexpr const char* kCudaAsync = "cuda:0 async";
+inline constexpr const char* kCudaPinned = "cuda-pinned";
+
+[[nodiscard]] inline std::string WithoutMode(const std::string& name) {
+  return name.substr(0, name.find(' '));
+}
+[[nodiscard]] inline bool IsCuda(const std::string& name) { return name.starts_with("cuda"); }
+
+class GpuWork;
 
 struct EndHandle {
   void operator()(MW_Device* device) const;
@@ -73,11 +85,21 @@ class Stream : public Owned<MW_Stream> {
   Stream() = default;
   explicit Stream(MW_Stream* handle) : Owned(handle) {}
 
-  // Puts one more piece of work on the stream.
-  void Submit() const;
+  // On CUDA, where work is the driver's and the pool is told nothing of it.
+  Stream(MW_Stream* handle, uint64_t native);
+  Stream(Stream&&) = default;
+  Stream& operator=(Stream&&) = delete;
+  ~Stream();
+
+  // Puts one more piece of work on the stream. On CUDA it writes the range.
+  void Submit(uint64_t address = 0, uint64_t size = 0) const;
   // Zero finishes all that was submitted.
   void Advance(uint64_t point = 0) const;
   [[nodiscard]] MW_Stream_Query_Args Query() const;
+  [[nodiscard]] bool IsBusy() const;
+
+ private:
+  std::shared_ptr<GpuWork> gpu_work_;
 };
 
 class Account : public Owned<MW_Account> {
@@ -114,6 +136,7 @@ class Device : public Owned<MW_Device> {
   static Device Private(const std::string& name, const Settings& settings = {});
   static Device Shared(const std::string& name, const Settings& settings = {});
   static Device Over(const MW_Backend& backend, const Settings& settings = {});
+  static Device WithBookkeeping(const std::string& name, const MW_HostAllocator& allocator);
   static Error TryPrivate(const std::string& name, const Settings& settings = {});
   static Error TryShared(const std::string& name, const Settings& settings = {});
 
@@ -126,7 +149,8 @@ class Device : public Owned<MW_Device> {
   // The same, but the stream has work unfinished when the buffer is freed.
   uint64_t CycleBusy(uint64_t size, const Stream& stream) const;
 
-  [[nodiscard]] Stream CreateStream() const;
+  [[nodiscard]] Stream CreateStream(MW_ReleaseCallback* release = nullptr,
+                                    void* context = nullptr) const;
   [[nodiscard]] Account CreateAccount(const char* name, const AccountTerms& terms = {}) const;
 
   void SetBudget(uint64_t bytes) const;
