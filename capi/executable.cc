@@ -155,16 +155,16 @@ void Executable_GetCompiledMemoryStats(MW_Executable_GetCompiledMemoryStats_Args
 void Executable_Load(MW_Executable_Load_Args& args) {
   const auto executable = plan::FindExecutable(Unwrap(args.executable));
   std::vector<Handle> table(executable->allocations.size());
+  std::span<MW_Buffer*> given;
   if (args.allocations != nullptr || !args.dry_run) {
     if (args.num_allocations != table.size()) {
       throw Error(Code::kInvalidArgument,
                   "num_allocations is " + std::to_string(args.num_allocations) +
                       ", but the executable has " + std::to_string(table.size()));
     }
-    for (size_t index = 0; index < table.size(); ++index) {
-      table[index] = Unwrap(Required(args.allocations, "allocations")[index]);
-    }
+    if (!table.empty()) given = {Required(args.allocations, "allocations"), table.size()};
   }
+  for (size_t index = 0; index < given.size(); ++index) table[index] = Unwrap(given[index]);
   const Properties properties =
       args.properties != nullptr ? ToProperties(args.properties) : Properties();
   const plan::Destination destination{
@@ -178,8 +178,8 @@ void Executable_Load(MW_Executable_Load_Args& args) {
                   .properties = args.properties != nullptr ? &properties : nullptr,
                   .stream_handle = args.native_stream}};
   const plan::Needs needs = plan::Load(*executable, destination, table, args.dry_run);
-  for (size_t index = 0; index < table.size() && !args.dry_run; ++index) {
-    args.allocations[index] = Wrap<MW_Buffer>(table[index]);
+  for (size_t index = 0; index < given.size() && !args.dry_run; ++index) {
+    given[index] = Wrap<MW_Buffer>(table[index]);
   }
   args.fits = needs.fits;
   args.needed_bytes = needs.device;

@@ -7,3 +7,7 @@ memweir_add_test(plan_test
     programs.cc
     search_test.cc
   LIBRARIES memweir_test_support memweir_core)
+if(MEMWEIR_SANITIZE)
+  target_link_libraries(plan_test PRIVATE driver_noise)
+  target_link_libraries(planned_steps PRIVATE driver_noise)
+endif()

@@ -158,6 +158,22 @@ TEST_CASE("An arena that was loaded for a stream is not reused by others while i
   CHECK(table.WouldFit({.device = device}));
 }
 
+TEST_CASE("A load that fails on a stream gives back what it had taken, in every mode of CUDA") {
+  ON_DEVICES(CUDA_MODES);
+  const Device device = Device::Private(name, {"budget=64MiB", kNeverPark});
+  const Stream stream = device.CreateStream();
+  const Executable large({Argument(40 * kMiB), Temporary(30 * kMiB, 0, 1)});
+  const Executable small({Argument(40 * kMiB), Temporary(20 * kMiB, 0, 1)});
+  Table refused(large);
+  CHECK_FALSE(refused.WouldFit({.device = device, .stream = stream}));
+  CHECK(refused.TryLoad({.device = device, .stream = stream}).code() ==
+        MW_Error_Code_RESOURCE_EXHAUSTED);
+  CHECK(device.Stats().requested_bytes == 0);
+  Table accepted(small);
+  CHECK(accepted.WouldFit({.device = device, .stream = stream}));
+  CHECK(accepted.TryLoad({.device = device, .stream = stream}).message() == "");
+}
+
 TEST_CASE("In a pool that is cut to pieces, a dry run foretells the load") {
   ON_DRIVERLESS_DEVICES();
   std::mt19937_64 random(1);

@@ -6,7 +6,7 @@ from memweir._account import Account
 from memweir._native import Buffer, DeviceHandle
 from memweir._plan.records import ProgramBuffer
 from memweir._properties import Properties
-from memweir._stream import Stream
+from memweir._stream import AnyStream
 from memweir._units import Size
 
 MAX_PROGRAM_BUFFERS: int
@@ -31,7 +31,7 @@ class ExecutableHandle:
         table: list[Buffer | None],
         device: DeviceHandle,
         host_device: DeviceHandle | None,
-        stream: Stream | None,
+        stream: AnyStream | None,
         tag: str | None,
         account: Account | None,
         properties: Properties | None,

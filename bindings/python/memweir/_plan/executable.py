@@ -23,7 +23,7 @@ from memweir._plan.records import (
     Verdict,
 )
 from memweir._properties import Properties
-from memweir._stream import Stream
+from memweir._stream import AnyStream
 from memweir._units import format_size
 
 
@@ -102,7 +102,7 @@ class Executable:
         bind: Mapping[str, Buffer] | None = None,
         donate: Mapping[str, Buffer] | None = None,
         host_device: Device | None = None,
-        stream: Stream | None = None,
+        stream: AnyStream | None = None,
         account: Account | None = None,
         properties: Properties | None = None,
     ) -> bool:
@@ -117,7 +117,7 @@ class Executable:
         bind: Mapping[str, Buffer] | None = None,
         donate: Mapping[str, Buffer] | None = None,
         host_device: Device | None = None,
-        stream: Stream | None = None,
+        stream: AnyStream | None = None,
         tag: str | None = None,
         account: Account | None = None,
         properties: Properties | None = None,

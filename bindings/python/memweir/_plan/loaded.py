@@ -12,7 +12,7 @@ from memweir._native import Buffer
 from memweir._open import device as shared_device
 from memweir._plan.records import BufferKind, MemorySpace
 from memweir._properties import Properties
-from memweir._stream import Stream
+from memweir._stream import AnyStream
 
 if TYPE_CHECKING:
     from memweir._plan.executable import Executable
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class Destination(NamedTuple):
     device: Device
     host_device: Device | None
-    stream: Stream | None
+    stream: AnyStream | None
     tag: str | None
     account: Account | None
     properties: Properties | None

@@ -188,7 +188,8 @@ class ExecutableHandle : Handle {
         .host_device = host != nullptr ? host->Get() : nullptr, .allocations = handles.data(),
         .num_allocations = handles.size(), .stream = StreamIn(stream_owner),
         .account = AccountIn(account_owner), .properties = wanted ? &*wanted : nullptr,
-        .tag = ToOptionalText(tag, "the tag"), .reclaim = CollectGarbage, .dry_run = dry_run);
+        .tag = ToOptionalText(tag, "the tag"), .reclaim = CollectGarbage, .dry_run = dry_run,
+        .native_stream = NativeStreamIn(stream_owner));
     for (size_t index = 0; index < handles.size() && !dry_run; ++index) {
       if (!table[index].is_none()) {
         continue;
@@ -197,7 +198,7 @@ class ExecutableHandle : Handle {
       MW_Device* home =
           allocation.space == MW_MemorySpace_HOST ? loaded.host_device : loaded.device;
       const bool on_device = home == loaded.device;
-      // Its free drops the GIL, as for any buffer that may have properties.
+      // Its free drops the GIL, as for any buffer that may call the driver.
       table[index] = WrapBuffer(
           {home, handles[index], false, true, on_device ? py::handle(stream_owner) : py::handle(),
            on_device ? py::handle(account_owner) : py::handle(), py::handle(), allocation.size});
