@@ -6,14 +6,18 @@ find_package(pybind11 2.12 CONFIG REQUIRED HINTS "${pybind11_hint}")
 # Not linked to libmemweir: the extension looks for a copy that is already loaded before its own.
 pybind11_add_module(memweir_python NO_EXTRAS
   native/allocate.cc
+  native/arrays.cc
   native/buffer.cc
   native/buffer_type.cc
   native/callbacks.cc
   native/convert.cc
+  native/dlpack.cc
+  native/exported_memory.cc
   native/handles.cc
   native/interpreter.cc
   native/library.cc
   native/module.cc
+  native/numpy_handler.cc
   native/properties.cc
   native/replay.cc
   native/replay_binding.cc

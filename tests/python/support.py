@@ -1,6 +1,8 @@
 """Constants and helpers that several test files use."""
 
 import contextlib
+import html.parser
+import json
 import os
 import subprocess
 import sys
@@ -31,6 +33,33 @@ def refused(device: memweir.Device, code: str, match: str | None = None) -> Iter
         yield
     assert caught.value.code.name == code
     assert (device.counts(), requested(device)) == before
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def write_safetensors(path: Path, header: object, data: bytes = b"") -> Path:
+    """The header is not padded, and may be bytes that are no JSON."""
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+    return path
+
+
+class Page(html.parser.HTMLParser):
+    """The elements of some HTML, and the pieces of text that a reader would see."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__()
+        self.elements: set[str] = set()
+        self.texts: list[str] = []
+        self.feed(source)
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self.elements.add(tag)
+
+    def handle_data(self, data: str) -> None:
+        self.texts.append(data)
 
 
 def run_python(

@@ -40,10 +40,23 @@ def test_the_stubs_name_all_that_the_extension_has():
 
 
 def test_importing_loads_no_other_package():
-    result = run_python(
-        "import memweir, sys; print(sorted({'numpy', 'click', 'rich'} & set(sys.modules)))"
-    )
-    assert result.stdout == "[]\n"
+    result = run_python("""
+        import sys
+        before = set(sys.modules)
+        import memweir
+        loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+        print(sorted(loaded - sys.stdlib_module_names))
+    """)
+    assert result.stdout == "['memweir']\n"
+
+
+def test_modules_that_need_other_packages_are_imported_at_their_first_use():
+    result = run_python("""
+        import memweir
+        print(memweir.numpy.install.__name__, memweir.prometheus.register.__name__)
+        print(hasattr(memweir, "pandas"))
+    """)
+    assert result.stdout.split() == ["install", "register", "False"], result.stderr
 
 
 def test_a_copy_that_is_already_loaded_is_used(tmp_path):

@@ -1,14 +1,22 @@
 """Memweir: a device-memory runtime that wastes almost nothing and can say where every byte is."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from memweir._account import Account
 from memweir._device import Device
 from memweir._errors import Error, ErrorCode, OomCause, OutOfMemoryDetails, OutOfMemoryError
 from memweir._hooks import Hook, LogRecord
+from memweir._ipython import join_running_shell as _join_running_shell
+from memweir._ipython import load_ipython_extension
 from memweir._library import __version__, include_dir, library_path, library_version, parse_size
 from memweir._mapping import Mapping
+from memweir._measurement import Measurement, MeasurementStats
 from memweir._native import Buffer
 from memweir._open import device, devices, open_device
 from memweir._properties import ConformedRequest, Properties
+from memweir._safetensors import Checkpoint, load_safetensors
 from memweir._statistics import (
     AccountingSnapshot,
     AccountStats,
@@ -26,6 +34,7 @@ from memweir._statistics import (
 )
 from memweir._stream import Stream
 from memweir._units import format_size
+from memweir._view import View
 from memweir._vulkan import VulkanHandles
 
 __all__ = [
@@ -33,6 +42,7 @@ __all__ = [
     "AccountStats",
     "AccountingSnapshot",
     "Buffer",
+    "Checkpoint",
     "ConformedRequest",
     "Counts",
     "DestroyReport",
@@ -47,6 +57,8 @@ __all__ = [
     "Hook",
     "LogRecord",
     "Mapping",
+    "Measurement",
+    "MeasurementStats",
     "MemorySource",
     "MemoryStats",
     "OomCause",
@@ -56,6 +68,7 @@ __all__ = [
     "Properties",
     "Region",
     "Stream",
+    "View",
     "VulkanHandles",
     "__version__",
     "device",
@@ -64,6 +77,22 @@ __all__ = [
     "include_dir",
     "library_path",
     "library_version",
+    "load_ipython_extension",
+    "load_safetensors",
     "open_device",
     "parse_size",
 ]
+
+if TYPE_CHECKING:
+    from memweir import numpy as numpy
+    from memweir import prometheus as prometheus
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """Each of these needs a package of its own, so it is imported at its first use."""
+        if name in ("cupy", "numba", "numpy", "prometheus", "torch"):
+            return importlib.import_module(f"memweir.{name}")
+        raise AttributeError(f"module 'memweir' has no attribute {name!r}")
+
+
+_join_running_shell()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import uuid
+import weakref
 from typing import TYPE_CHECKING
 
 from memweir import _native
@@ -31,6 +33,7 @@ class Account:
         self._device = device
         self._handle = handle
         self._path = self.stats().path
+        device._accounts.add(handle)
 
     @property
     def path(self) -> str:
@@ -89,3 +92,27 @@ class Account:
             return f"<memweir.Account {self._path!r}, closed>"
         limit = "" if stats.limit_bytes is None else f" of {format_size(stats.limit_bytes)}"
         return f"<memweir.Account {self._path!r}, {format_size(stats.active_bytes)}{limit} active>"
+
+    def _repr_html_(self) -> str | None:
+        try:
+            return self.stats()._repr_html_()
+        except Error:
+            return None
+
+
+class OpenAccounts:
+    """Knows a device's accounts without keeping any open. Threads may use it at once."""
+
+    def __init__(self) -> None:
+        self._handles: set[weakref.ref[_native.AccountHandle]] = set()
+
+    def add(self, handle: _native.AccountHandle) -> None:
+        self._handles.add(weakref.ref(handle, self._handles.discard))
+
+    def stats(self) -> list[AccountStats]:
+        found = []
+        for reference in self._handles.copy():
+            if (handle := reference()) is not None:
+                with contextlib.suppress(Error):  # It is closed.
+                    found.append(AccountStats(**_native.account_stats(handle)))
+        return sorted(found, key=lambda stats: stats.path)

@@ -8,13 +8,18 @@ from collections.abc import Callable
 from typing import Any
 
 from memweir import _native
-from memweir._account import Account, unique_reservation_name
+from memweir._account import Account, OpenAccounts, unique_reservation_name
+from memweir._display import html_table
+from memweir._dtypes import to_dtype
 from memweir._errors import Error, ErrorCode, OutOfMemoryDetails, details_from_native
 from memweir._hooks import DeviceHooks, FailureHandler, Hook, LogSink, require_callable
+from memweir._layout import Shape, make_layout
+from memweir._measurement import Measurement
 from memweir._native import Buffer
 from memweir._properties import ConformedRequest, Properties
 from memweir._statistics import (
     AccountingSnapshot,
+    AccountStats,
     Counts,
     DestroyReport,
     DeviceInfo,
@@ -24,10 +29,15 @@ from memweir._statistics import (
     MemorySource,
     MemoryStats,
     PjrtMemoryStats,
+    Records,
+    show_cell,
 )
 from memweir._stream import Stream
 from memweir._units import Size, format_size
+from memweir._view import View
 from memweir._vulkan import VulkanHandles
+
+_HOLDERS_SHOWN = 8
 
 
 class Device:
@@ -37,6 +47,7 @@ class Device:
         self._handle = handle
         self._shared = shared
         self._hooks = DeviceHooks(handle)
+        self._accounts = OpenAccounts()
         self._name = self.info().name
 
     @property
@@ -66,6 +77,21 @@ class Device:
         garbage and tries once more.
         """
         return _native.allocate(self._handle, nbytes, alignment, stream, tag, account, properties)
+
+    def empty(
+        self,
+        shape: Shape,
+        dtype: object = "float32",
+        *,
+        stream: Stream | None = None,
+        tag: str | None = None,
+        account: Account | None = None,
+        properties: Properties | None = None,
+    ) -> View:
+        """A view of a new buffer that just fits it. As with `allocate`, it is not cleared."""
+        layout = make_layout(to_dtype(dtype), shape)
+        buffer = self.allocate(layout.nbytes, 256, stream, tag, account, properties)
+        return buffer.view(dtype, layout.shape)
 
     def conform(
         self, nbytes: Size, alignment: Size = 256, *, properties: Properties | None = None
@@ -198,6 +224,14 @@ class Device:
         """Set each peak, the accounts' too, to its current value."""
         _native.reset_peaks(self._handle)
 
+    def measure(self) -> Measurement:
+        """For a `with` block: its own peak and growth, apart from the device's peaks."""
+        return Measurement(self._handle, self._name)
+
+    def account_stats(self) -> list[AccountStats]:
+        """The figures of each open account that was made in Python, by path."""
+        return Records(self._accounts.stats())
+
     def pjrt_memory_stats(self) -> PjrtMemoryStats:
         """The figures under PJRT's names."""
         return PjrtMemoryStats(**_native.pjrt_memory_stats(self._handle))
@@ -212,7 +246,7 @@ class Device:
 
     def holders(self) -> list[Holder]:
         """The live buffers by account and tag, largest first."""
-        return [Holder(**fields) for fields in _native.holders(self._handle)]
+        return Records(Holder(**fields) for fields in _native.holders(self._handle))
 
     def tag_totals(self) -> dict[str | None, int]:
         """Requested bytes per tag over all accounts, largest first. None stands for no tag."""
@@ -254,7 +288,7 @@ class Device:
         """End a private device now, with all its buffers, streams, accounts and hooks.
 
         It first waits for submitted work, for `park_timeout_ms` at most. It is refused, and changes
-        nothing, if that times out or while a view of a buffer is alive.
+        nothing, if that times out, while a view of a buffer is alive, or while NumPy uses it.
         """
         report = DestroyReport(*self._handle.destroy())
         self._hooks.forget_all()
@@ -276,3 +310,23 @@ class Device:
             f"{format_size(stats.active_bytes)} active, "
             f"{format_size(stats.reserved_bytes)} reserved>"
         )
+
+    def _repr_html_(self) -> str | None:
+        try:
+            stats, budget = self.memory_stats(), self.info().budget_bytes
+            holders = Records(self.holders()[:_HOLDERS_SHOWN])
+        except Error:
+            return None
+        figures = {
+            "active": stats.active_bytes,
+            "cached": stats.cached_bytes,
+            "reserved": stats.reserved_bytes,
+            "wrapped": stats.wrapped_bytes,
+            "peak active": stats.peak_active_bytes,
+            "budget": budget,
+            "device free": stats.device_free_bytes,
+            "device total": stats.device_total_bytes,
+        }
+        caption = f"{self._name} ({'shared' if self._shared else 'private'})"
+        row = [show_cell("bytes", value) for value in figures.values()]
+        return html_table(caption, [*figures], [row]) + (holders._repr_html_() or "")

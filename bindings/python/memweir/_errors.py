@@ -4,7 +4,8 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
-from memweir._statistics import Holder, Record
+from memweir._display import html_table, html_text
+from memweir._statistics import Holder, Record, Records
 
 
 class ErrorCode(enum.IntEnum):
@@ -82,6 +83,14 @@ class OutOfMemoryDetails(Record):
     def __str__(self) -> str:
         return self.message
 
+    def _repr_html_(self) -> str:
+        cells = self._cells()
+        kinds = ("requested", "live", "in_flight", "cached", "headroom", "budget", "device_free")
+        figures = html_table("Figures", kinds, [[cells[f"{kind}_bytes"] for kind in kinds]])
+        finding = self.message.partition("\n  ")[0]
+        holders = Records(self.holders)._repr_html_() or ""
+        return html_text(f"{finding}\n{self.advice}") + figures + holders
+
 
 class Error(Exception):
     """Anything that Memweir refuses or fails to do."""
@@ -91,6 +100,9 @@ class Error(Exception):
     def __init__(self, message: str, code: ErrorCode = ErrorCode.UNKNOWN) -> None:
         super().__init__(message)
         self.code = code
+
+    def _repr_html_(self) -> str:
+        return html_text(f"{self.code.name}: {self}")
 
 
 class OutOfMemoryError(Error, MemoryError):
@@ -105,6 +117,9 @@ class OutOfMemoryError(Error, MemoryError):
     @property
     def cause(self) -> OomCause:
         return self.details.cause
+
+    def _repr_html_(self) -> str:
+        return self.details._repr_html_()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.details,), self.__dict__

@@ -1,16 +1,19 @@
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, final
+from typing import Any, TypeAlias, TypeVar, final
 
 from memweir._account import Account
 from memweir._errors import Error
+from memweir._layout import Shape
 from memweir._mapping import Mapping
 from memweir._properties import Properties
 from memweir._statistics import Region
 from memweir._stream import Stream
 from memweir._units import Size
+from memweir._view import View
 from memweir._vulkan import VulkanHandles
 
 _Fields: TypeAlias = dict[str, Any]
+_ViewT = TypeVar("_ViewT", bound=ViewBase)
 
 API_MAJOR: int
 VERSION: str
@@ -87,6 +90,16 @@ class Buffer:
     def crop(self, offset: Size = 0, size: Size | None = None) -> Buffer:
         """A part of the buffer, by default to its end. It keeps the memory alive."""
 
+    def view(
+        self,
+        dtype: object = "uint8",
+        shape: Shape | None = None,
+        *,
+        offset: Size = 0,
+        strides: Shape | None = None,
+    ) -> View:
+        """The bytes as a typed, shaped array. It keeps the memory alive."""
+
     def map(self) -> Mapping:
         """Begin a counted mapping. In a with statement it gives a memoryview, and unmaps."""
 
@@ -114,10 +127,29 @@ class Buffer:
     def detach(self) -> int:
         """Give up ownership and return the address, which Device.free_address later frees."""
 
+    @property
+    def _device_identity(self) -> int: ...
     def __enter__(self) -> Buffer: ...
     def __exit__(self, *exception: object) -> None: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def __release_buffer__(self, view: memoryview, /) -> None: ...
+
+class ViewBase:
+    def __new__(
+        cls: type[_ViewT],
+        buffer: Buffer,
+        buffer_format: str,
+        item_size: int,
+        total_size: int,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        /,
+    ) -> _ViewT: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+class MeasurementHandle:
+    def __init__(self, device: DeviceHandle, /) -> None: ...
+    def read(self) -> _Fields: ...
 
 class DeviceHandle:
     def __init__(
@@ -225,6 +257,18 @@ def adopt(
     account: Account | None,
     /,
 ) -> Buffer: ...
+def to_dlpack(
+    view: ViewBase,
+    device: tuple[int, int],
+    dtype: tuple[int, int, int],
+    on_cpu: bool,
+    versioned: bool,
+    copy: bool,
+    /,
+) -> object: ...
+def numpy_handler(device: DeviceHandle, account: Account | None, tag: str | None, /) -> object: ...
+def set_numpy_handler(array_api: object, handler: object, /) -> object: ...
+def take_numpy_refusal() -> Error | None: ...
 def list_devices() -> list[_Fields]: ...
 def device_info(device: DeviceHandle, /) -> _Fields: ...
 def memory_stats(device: DeviceHandle, /) -> _Fields: ...

@@ -5,7 +5,7 @@ from typing import SupportsIndex, TypeAlias
 
 from memweir import _native
 from memweir._device import Device
-from memweir._statistics import DeviceEntry
+from memweir._statistics import DeviceEntry, Records
 from memweir._vulkan import VulkanHandles
 
 Setting: TypeAlias = SupportsIndex | str | None
@@ -15,7 +15,7 @@ _shared_devices: dict[int, Device] = {}
 
 def devices() -> list[DeviceEntry]:
     """The devices that the library knows, and why any is unavailable. It opens none."""
-    return [DeviceEntry(**fields) for fields in _native.list_devices()]
+    return Records(DeviceEntry(**fields) for fields in _native.list_devices())
 
 
 def device(name: str, **settings: Setting) -> Device:
@@ -42,6 +42,18 @@ def open_device(name: str, *, vulkan: VulkanHandles | None = None, **settings: S
     if vulkan is not None and not isinstance(vulkan, VulkanHandles):
         raise TypeError(f"vulkan must be a memweir.VulkanHandles, not {type(vulkan).__name__}")
     return Device(_native.DeviceHandle(name, _spell_settings(settings), True, vulkan), shared=False)
+
+
+def resolve_device(given: Device | str) -> Device:
+    """A device as it is, or the shared device of that name."""
+    if not isinstance(given, Device | str):
+        raise TypeError(f"device must be a memweir.Device or a name, not {type(given).__name__}")
+    return device(given) if isinstance(given, str) else given
+
+
+def shared_devices() -> list[Device]:
+    """Those that Python has opened so far."""
+    return list(_shared_devices.values())
 
 
 def _spell_settings(settings: dict[str, Setting]) -> list[str]:

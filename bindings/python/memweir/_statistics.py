@@ -4,28 +4,71 @@ import dataclasses
 import enum
 import json
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
+from memweir._display import html_table, text_table
 from memweir._units import format_size
 from memweir._vulkan import VulkanHandles
 
 
-def _show_field(name: str, value: object) -> str:
+def _show_value(name: str, value: object) -> str:
     if isinstance(value, enum.Enum):
-        return f"{name}={value.name}"
+        return value.name
     if isinstance(value, int) and ("bytes" in name or name.endswith("size")):
-        return f"{name}={format_size(value)}"
-    return f"{name}={value!r}"
+        return format_size(value)
+    return repr(value)
+
+
+def _show_field(name: str, value: object) -> str:
+    return f"{name}={_show_value(name, value)}"
+
+
+def show_cell(name: str, value: object) -> str:
+    """A field's value, for a table."""
+    if value is None:
+        return "-"
+    return str(value) if isinstance(value, str) else _show_value(name, value)
 
 
 @dataclass(frozen=True)
 class Record:
-    """Gives a dataclass a repr in which sizes have units."""
+    """Gives a dataclass a repr in which sizes have units, and tables for print and notebooks."""
+
+    def _shown(self) -> dict[str, object]:
+        shown = (field.name for field in dataclasses.fields(self) if field.repr)
+        return {name: getattr(self, name) for name in shown}
+
+    def _cells(self) -> dict[str, str]:
+        return {name: show_cell(name, value) for name, value in self._shown().items()}
 
     def __repr__(self) -> str:
-        shown = (field.name for field in dataclasses.fields(self) if field.repr)
-        fields = ", ".join(_show_field(name, getattr(self, name)) for name in shown)
+        fields = ", ".join(_show_field(name, value) for name, value in self._shown().items())
         return f"{type(self).__name__}({fields})"
+
+    def __str__(self) -> str:
+        return text_table(type(self).__name__, [*self._cells().items()])
+
+    def _repr_html_(self) -> str:
+        return html_table(type(self).__name__, (), [*self._cells().items()])
+
+
+_RecordT = TypeVar("_RecordT", bound=Record)
+
+
+class Records(list[_RecordT]):
+    """A list that prints, and shows in a notebook, as one table."""
+
+    def _rows(self) -> list[list[str]]:
+        return [[*self[0]._cells()], *([*record._cells().values()] for record in self)]
+
+    def __str__(self) -> str:
+        return text_table(type(self[0]).__name__, self._rows()) if self else "[]"
+
+    def _repr_html_(self) -> str | None:
+        if not self:
+            return None
+        header, *rows = self._rows()
+        return html_table(type(self[0]).__name__, header, rows)
 
 
 class MemorySource(enum.IntEnum):
@@ -125,6 +168,10 @@ class AccountingSnapshot(NamedTuple):
     def __repr__(self) -> str:
         fields = ", ".join(_show_field(name, value) for name, value in self._asdict().items())
         return f"AccountingSnapshot({fields})"
+
+    def _repr_html_(self) -> str:
+        rows = [(name, format_size(value)) for name, value in self._asdict().items()]
+        return html_table("AccountingSnapshot", (), rows)
 
 
 @dataclass(frozen=True, repr=False)

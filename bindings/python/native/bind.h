@@ -6,6 +6,7 @@
 namespace memweir::python {
 
 void BindAllocation(py::module_& module);
+void BindArrays(py::module_& module);
 void BindReplay(py::module_& module);
 void BindStatistics(py::module_& module);
 

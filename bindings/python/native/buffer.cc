@@ -69,6 +69,11 @@ bool Buffer::IsLive() const {
   return state_ == State::kLive && Succeeded(Api().MW_Buffer_Info(&args));
 }
 
+bool Buffer::HasStreamsOrAccount() const {
+  const Buffer& holder = root_ ? BufferIn(root_) : *this;
+  return holder.stream_ || holder.account_ || !holder.other_streams_.empty();
+}
+
 MW_Buffer* Buffer::Get() const {
   RequireLive("use after free");
   return handle_;

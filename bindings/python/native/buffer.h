@@ -45,6 +45,7 @@ class Buffer {
   [[nodiscard]] MW_Device* Device() const { return device_; }
   [[nodiscard]] uint64_t Size() const { return size_; }
   [[nodiscard]] bool IsLive() const;
+  [[nodiscard]] bool HasStreamsOrAccount() const;  // Which its root keeps alive.
 
   // These throw once the buffer is freed.
   [[nodiscard]] MW_Buffer* Get() const;

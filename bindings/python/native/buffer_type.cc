@@ -123,6 +123,15 @@ PyObject* CropMethod(PyObject* self, PyObject* positional, PyObject* keywords) {
   });
 }
 
+PyObject* ViewMethod(PyObject* self, PyObject* positional, PyObject* keywords) {
+  return ResultOrNull([&] {
+    const auto options =
+        keywords == nullptr ? py::dict() : py::reinterpret_borrow<py::dict>(keywords);
+    return py::module_::import("memweir._view")
+        .attr("View")(py::handle(self), *py::handle(positional), **options);
+  });
+}
+
 PyObject* MapMethod(PyObject* self, PyObject* /*unused*/) {
   return ResultOrNull([&] {
     // The view comes first, so that no mapping is left counted if it fails.
@@ -215,6 +224,10 @@ PyObject* GetFreed(PyObject* self, void* /*unused*/) {
   return Py_NewRef(BufferIn(self).IsLive() ? Py_False : Py_True);
 }
 
+PyObject* GetDeviceIdentity(PyObject* self, void* /*unused*/) {
+  return PyLong_FromVoidPtr(BufferIn(self).Device());
+}
+
 PyObject* GetOwner(PyObject* self, void* /*unused*/) {
   return ResultOrNull(
       [&] { return py::reinterpret_borrow<py::object>(BufferIn(self).RootOr(self)); });
@@ -236,7 +249,7 @@ PyCFunction WithKeywords(PyCFunctionWithKeywords method) {
 
 PyTypeObject* CreateBufferType() {
   constexpr int kKeywords = METH_VARARGS | METH_KEYWORDS;
-  static std::array<PyMethodDef, 16> methods = {{
+  static std::array<PyMethodDef, 17> methods = {{
       {"free", WithKeywords(FreeMethod), kKeywords,
        "free($self, /, stream=None, *, point=None, after_all_work=False)\n--\n\n"
        "Release a reference. The memory goes back with the last reference, view and crop."},
@@ -249,6 +262,9 @@ PyTypeObject* CreateBufferType() {
       {"crop", WithKeywords(CropMethod), kKeywords,
        "crop($self, /, offset=0, size=None)\n--\n\n"
        "A part of the buffer, by default to its end. It keeps the memory alive."},
+      {"view", WithKeywords(ViewMethod), kKeywords,
+       "view($self, /, dtype='uint8', shape=None, *, offset=0, strides=None)\n--\n\n"
+       "The bytes as a typed, shaped array, for NumPy, PyTorch or JAX. It keeps the memory alive."},
       {"map", MapMethod, METH_NOARGS,
        "map($self, /)\n--\n\n"
        "Begin a counted mapping. In a with statement it gives a memoryview, and unmaps."},
@@ -281,7 +297,7 @@ PyTypeObject* CreateBufferType() {
       {},
   }};
   using Info = MW_Buffer_Info_Args;
-  static std::array<PyGetSetDef, 12> properties = {{
+  static std::array<PyGetSetDef, 13> properties = {{
       {"address", GetInfoField<&Info::address>, nullptr, "The first byte's address; 0 if empty."},
       {"size", GetSize, nullptr, "The bytes that were requested."},
       {"active_bytes", GetInfoField<&Info::active_bytes>, nullptr, "The size as rounded."},
@@ -294,6 +310,7 @@ PyTypeObject* CreateBufferType() {
       {"read_only", GetInfoField<&Info::read_only>, nullptr, "Its views cannot be written."},
       {"wrapped", GetInfoField<&Info::wrapped>, nullptr, "It is a mapped file or adopted memory."},
       {"freed", GetFreed, nullptr, "It was freed or detached."},
+      {"_device_identity", GetDeviceIdentity, nullptr, nullptr},
       {},
   }};
   std::array<PyType_Slot, 8> slots = {{

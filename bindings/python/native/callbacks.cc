@@ -1,6 +1,7 @@
 #include "callbacks.h"
 
 #include "interpreter.h"
+#include "numpy_handler.h"
 
 namespace memweir::python {
 namespace {
@@ -86,7 +87,10 @@ void CallAndDropCallable(void* callable) {
 
 void CollectGarbage(void* /*unused*/) {
   // Unlike PyGC_Collect, gc.collect works also in a program that has disabled the collector.
-  InPython(nullptr, [](py::handle) { Invoke(py::module_::import("gc").attr("collect")); });
+  InPython(nullptr, [](py::handle) {
+    Invoke(py::module_::import("gc").attr("collect"));
+    ReturnNumpySpares();
+  });
 }
 
 }  // namespace memweir::python

@@ -33,8 +33,11 @@ uint64_t ToUnsigned(py::handle value, const char* name, const char* expected) {
   return result;
 }
 
-void Raise(MW_Error_Code code, const char* message, const py::object& out_of_memory) {
-  const py::object error = error_factory(static_cast<int>(code), FromText(message), out_of_memory);
+py::object MakeException(MW_Error_Code code, const char* message, const py::object& out_of_memory) {
+  return error_factory(static_cast<int>(code), FromText(message), out_of_memory);
+}
+
+void Raise(const py::object& error) {
   PyErr_SetObject(py::type::handle_of(error).ptr(), error.ptr());
 }
 
@@ -161,13 +164,17 @@ py::object OutOfMemoryFields(const MW_Error* error) {
 
 void SetErrorFactory(py::handle factory) { error_factory = factory.inc_ref(); }
 
+py::object ToException(const LibraryError& error) {
+  return MakeException(error.Code(), error.what(), OutOfMemoryFields(error.Get()));
+}
+
 void TranslateError(std::exception_ptr thrown) {
   try {
     std::rethrow_exception(std::move(thrown));
   } catch (const LibraryError& error) {
-    Raise(error.Code(), error.what(), OutOfMemoryFields(error.Get()));
+    Raise(ToException(error));
   } catch (const BindingError& error) {
-    Raise(error.Code(), error.what(), py::none());
+    Raise(MakeException(error.Code(), error.what(), py::none()));
   }
 }
 

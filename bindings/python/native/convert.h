@@ -34,6 +34,9 @@ py::object OutOfMemoryFields(const MW_Error* error);
 // `factory(code, message, out_of_memory_fields)` makes the exceptions that Python sees.
 void SetErrorFactory(py::handle factory);
 
+// The memweir.Error for an error of the library.
+py::object ToException(const LibraryError& error);
+
 // Sets Python's error from an exception of ours, and rethrows any other.
 void TranslateError(std::exception_ptr thrown);
 

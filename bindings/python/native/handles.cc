@@ -6,6 +6,7 @@
 
 #include "callbacks.h"
 #include "interpreter.h"
+#include "numpy_handler.h"
 #include "vulkan_handles.h"
 
 namespace memweir::python {
@@ -15,6 +16,11 @@ namespace {
 std::multiset<MW_Device*>& DevicesBeingDestroyed() {
   static auto* const kDevices = new std::multiset<MW_Device*>();
   return *kDevices;
+}
+
+void CloseDevice(MW_Device* device) {
+  auto args = MEMWEIR_ARGS(MW_Device_Close, .device = device);
+  Succeeded(InvokeWithoutGil(Api().MW_Device_Close, args));  // Fails if it was destroyed.
 }
 
 uintptr_t AddFailureHandler(const DeviceHandle& device, const py::function& handler) {
@@ -41,11 +47,13 @@ void RemoveHook(uintptr_t hook) {
 }
 
 void SetBudget(const DeviceHandle& device, py::handle budget) {
+  ReturnNumpySpares();
   MEMWEIR_CALL_WITHOUT_GIL(MW_Device_SetBudget, .device = device.Get(),
                            .budget_bytes = ToLimit(budget, "budget"));
 }
 
 uint64_t Trim(const DeviceHandle& device, py::handle keep, bool idle_only) {
+  ReturnNumpySpares();
   return MEMWEIR_CALL_WITHOUT_GIL(MW_Device_Trim, .device = device.Get(),
                                   .keep_bytes = ToLimit(keep, "keep"), .idle_only = idle_only)
       .released_bytes;
@@ -87,36 +95,40 @@ DeviceHandle::DeviceHandle(py::handle name, const py::list& settings, bool is_pr
   for (const py::handle setting : settings) {
     texts.push_back(ToText(setting, "a setting"));
   }
-  device_ = MEMWEIR_CALL_WITHOUT_GIL(MW_Device_Open, .name = ToText(name, "the device's name"),
-                                     .settings = texts.data(), .num_settings = texts.size(),
-                                     .is_private = is_private,
-                                     .vulkan = vulkan.is_none() ? nullptr : &lent)
-                .device;
+  device_.reset(MEMWEIR_CALL_WITHOUT_GIL(MW_Device_Open, .name = ToText(name, "the device's name"),
+                                         .settings = texts.data(), .num_settings = texts.size(),
+                                         .is_private = is_private,
+                                         .vulkan = vulkan.is_none() ? nullptr : &lent)
+                    .device,
+                CloseDevice);
 }
-
-DeviceHandle::~DeviceHandle() { Close(); }
 
 MW_Device* DeviceHandle::Get() const {
   if (device_ == nullptr) {
     throw BindingError(MW_Error_Code_FAILED_PRECONDITION, "the device is closed");
   }
+  return device_.get();
+}
+
+std::shared_ptr<MW_Device> DeviceHandle::Share() const {
+  RequireNoDestroyUnderWay(Get());
   return device_;
 }
 
-void DeviceHandle::Close() {
-  if (device_ != nullptr) {
-    auto args = MEMWEIR_ARGS(MW_Device_Close, .device = std::exchange(device_, nullptr));
-    Succeeded(InvokeWithoutGil(Api().MW_Device_Close, args));
-  }
-}
+// The member is emptied first, since closing drops the GIL.
+void DeviceHandle::Close() { std::exchange(device_, nullptr).reset(); }
 
 py::tuple DeviceHandle::Destroy() {
   auto args = MEMWEIR_ARGS(MW_Device_Destroy, .device = Get());
+  if (device_.use_count() > 1) {
+    throw BindingError(MW_Error_Code_FAILED_PRECONDITION,
+                       "cannot destroy the device: NumPy is installed on it, or has arrays on it");
+  }
   const auto entry = DevicesBeingDestroyed().insert(args.device);
   MW_Error* error = InvokeWithoutGil(Api().MW_Device_Destroy, args);
   DevicesBeingDestroyed().erase(entry);
   Check(error);
-  device_ = nullptr;
+  Close();
   return py::make_tuple(args.live_buffers, args.live_bytes);
 }
 
@@ -192,6 +204,7 @@ MW_Account* AccountHandle::Get() const {
 }
 
 void AccountHandle::Close() {
+  ReturnNumpySpares();
   if (account_ != nullptr) {
     auto stats = MEMWEIR_ARGS(MW_Account_Stats, .account = account_);
     if (Succeeded(Api().MW_Account_Stats(&stats))) {  // Else it ended with its device.

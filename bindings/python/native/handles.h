@@ -4,6 +4,7 @@
 // order: a buffer before its streams and its account, an account before its parent.
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "convert.h"
@@ -21,13 +22,14 @@ class Handle {
 class DeviceHandle : Handle {
  public:
   DeviceHandle(py::handle name, const py::list& settings, bool is_private, py::handle vulkan);
-  ~DeviceHandle();
   [[nodiscard]] MW_Device* Get() const;
+  // Puts off the closing, and forbids destroying, until the result is dropped with the GIL held.
+  [[nodiscard]] std::shared_ptr<MW_Device> Share() const;
   void Close();
   py::tuple Destroy();
 
  private:
-  MW_Device* device_ = nullptr;  // Null once closed or destroyed.
+  std::shared_ptr<MW_Device> device_;  // Null once closed or destroyed.
 };
 
 class StreamHandle : Handle {

@@ -31,6 +31,7 @@ void BindModule(py::module_& module) {
   BindProperties(module);
   BindBuffer(module);
   BindAllocation(module);
+  BindArrays(module);
   BindStatistics(module);
   BindReplay(module);
 }

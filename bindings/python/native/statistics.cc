@@ -5,6 +5,7 @@
 #include "bind.h"
 #include "handles.h"
 #include "interpreter.h"
+#include "numpy_handler.h"
 #include "vulkan_handles.h"
 
 namespace memweir::python {
@@ -34,6 +35,7 @@ struct Visited {
 };
 
 py::list Holders(const DeviceHandle& device) {
+  ReturnNumpySpares();
   Visited visited;
   MEMWEIR_CALL(MW_Device_Holders, .device = device.Get(),
                .visitor = Visited::Visit<MW_Holder, FromHolder>, .user_context = &visited);
@@ -86,6 +88,7 @@ py::dict DeviceInfo(const DeviceHandle& device) {
 }
 
 py::dict MemoryStats(const DeviceHandle& device) {
+  ReturnNumpySpares();
   const auto stats = MEMWEIR_CALL_WITHOUT_GIL(MW_Device_Stats, .device = device.Get());
   py::dict fields;
   MEMWEIR_COPY_FIELD(fields, stats, device_free_bytes);
@@ -108,6 +111,7 @@ py::dict MemoryStats(const DeviceHandle& device) {
 }
 
 void ResetPeaks(const DeviceHandle& device) {
+  ReturnNumpySpares();
   MEMWEIR_CALL_WITHOUT_GIL(MW_Device_ResetPeakStats, .device = device.Get());
 }
 
@@ -119,6 +123,7 @@ py::object IfSet(int64_t value, bool is_set) {
 }
 
 py::dict PjrtMemoryStats(const DeviceHandle& device) {
+  ReturnNumpySpares();
   const auto stats = MEMWEIR_CALL_WITHOUT_GIL(MW_Device_MemoryStats, .device = device.Get());
   py::dict fields;
   MEMWEIR_COPY_FIELD(fields, stats, bytes_in_use);
@@ -148,6 +153,7 @@ py::dict Accounting(const DeviceHandle& device) {
 }
 
 py::dict Counts(const DeviceHandle& device) {
+  ReturnNumpySpares();
   const auto counts = MEMWEIR_CALL_WITHOUT_GIL(MW_Device_Counts, .device = device.Get());
   py::dict fields;
   MEMWEIR_COPY_FIELD(fields, counts, blocks);
@@ -190,6 +196,7 @@ py::object LastOutOfMemory(const DeviceHandle& device) {
 }
 
 py::dict AccountStats(const AccountHandle& account) {
+  ReturnNumpySpares();
   RequireNoDestroyUnderWay(account.Device());
   const auto stats = MEMWEIR_CALL(MW_Account_Stats, .account = account.Get());
   py::dict fields;
@@ -206,6 +213,40 @@ py::dict AccountStats(const AccountHandle& account) {
   return fields;
 }
 
+class MeasurementHandle : Handle {
+ public:
+  explicit MeasurementHandle(const DeviceHandle& device)
+      : measurement_(
+            MEMWEIR_CALL_WITHOUT_GIL(MW_Measurement_Start, .device = device.Get()).measurement) {}
+
+  ~MeasurementHandle() {
+    auto args = MEMWEIR_ARGS(MW_Measurement_Read, .measurement = measurement_, .end = true);
+    Succeeded(InvokeWithoutGil(Api().MW_Measurement_Read, args));  // Fails if the device is gone.
+  }
+
+  [[nodiscard]] py::dict Read() const {
+    const auto figures = MEMWEIR_CALL_WITHOUT_GIL(MW_Measurement_Read, .measurement = measurement_);
+    py::dict fields;
+    MEMWEIR_COPY_FIELD(fields, figures, start_requested_bytes);
+    MEMWEIR_COPY_FIELD(fields, figures, peak_requested_bytes);
+    MEMWEIR_COPY_FIELD(fields, figures, requested_bytes);
+    MEMWEIR_COPY_FIELD(fields, figures, start_active_bytes);
+    MEMWEIR_COPY_FIELD(fields, figures, peak_active_bytes);
+    MEMWEIR_COPY_FIELD(fields, figures, active_bytes);
+    MEMWEIR_COPY_FIELD(fields, figures, start_reserved_bytes);
+    MEMWEIR_COPY_FIELD(fields, figures, peak_reserved_bytes);
+    MEMWEIR_COPY_FIELD(fields, figures, reserved_bytes);
+    MEMWEIR_COPY_FIELD(fields, figures, num_allocs);
+    MEMWEIR_COPY_FIELD(fields, figures, num_frees);
+    MEMWEIR_COPY_FIELD(fields, figures, num_oom);
+    return fields;
+  }
+
+ private:
+  NoNumpySpares exact_;
+  MW_Measurement* measurement_;
+};
+
 }  // namespace
 
 void BindStatistics(py::module_& module) {
@@ -221,6 +262,9 @@ void BindStatistics(py::module_& module) {
   module.def("last_out_of_memory", &LastOutOfMemory);
   module.def("holders", &Holders);
   module.def("account_stats", &AccountStats);
+  py::class_<MeasurementHandle>(module, "MeasurementHandle")
+      .def(py::init<const DeviceHandle&>())
+      .def("read", &MeasurementHandle::Read);
 }
 
 }  // namespace memweir::python

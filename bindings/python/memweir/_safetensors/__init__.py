@@ -1,0 +1,5 @@
+"""Model files in the safetensors format."""
+
+from memweir._safetensors.load import Checkpoint, load_safetensors
+
+__all__ = ["Checkpoint", "load_safetensors"]

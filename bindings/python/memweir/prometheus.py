@@ -1,0 +1,159 @@
+"""The figures of devices and accounts as Prometheus metrics. It needs `memweir[prometheus]`."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
+
+from memweir import _open
+from memweir._device import Device
+from memweir._errors import Error, ErrorCode
+
+try:
+    from prometheus_client import REGISTRY, CollectorRegistry, Metric
+except ModuleNotFoundError as missing:
+    raise ModuleNotFoundError(
+        "memweir.prometheus needs prometheus_client: pip install 'memweir[prometheus]'",
+        name=missing.name,
+    ) from missing
+
+__all__ = ["Collector", "register"]
+
+# Each metric's name after "memweir_", the field that it shows, and its help.
+_DEVICE_METRICS = (
+    ("requested_bytes", "requested_bytes", "What the live buffers asked for."),
+    ("active_bytes", "active_bytes", "Memory that cannot be given out."),
+    ("reserved_bytes", "reserved_bytes", "Physical memory held, plus wrapped memory."),
+    ("cached_bytes", "cached_bytes", "Reserved less active."),
+    ("wrapped_bytes", "wrapped_bytes", "Mapped files and adopted memory."),
+    ("peak_requested_bytes", "peak_requested_bytes", "The most requested since the last reset."),
+    ("peak_active_bytes", "peak_active_bytes", "The most active since the last reset."),
+    ("peak_reserved_bytes", "peak_reserved_bytes", "The most reserved since the last reset."),
+    ("budget_bytes", "budget_bytes", "The limit on reserved less wrapped, if there is one."),
+    ("device_free_bytes", "device_free_bytes", "Physical memory that nobody uses."),
+    ("device_total_bytes", "device_total_bytes", "The device's physical memory."),
+    ("allocations_total", "num_allocs", "Successful allocations and adoptions."),
+    ("frees_total", "num_frees", "Buffers that have ended."),
+    ("out_of_memory_total", "num_oom", "Requests that failed for lack of memory."),
+    ("park_waits_total", "num_inflight_park_waits", "Requests that waited for unfinished work."),
+)
+_ACCOUNT_METRICS = (
+    ("account_requested_bytes", "requested_bytes", "Requested in an account and those below."),
+    ("account_active_bytes", "active_bytes", "Active in an account and those below."),
+    ("account_wrapped_bytes", "wrapped_bytes", "Wrapped in an account and those below."),
+    ("account_peak_active_bytes", "peak_active_bytes", "An account's most since the last reset."),
+    ("account_limit_bytes", "limit_bytes", "An account's limit, if it has one."),
+    ("account_reserve_bytes", "reserve_bytes", "The room set aside for an account."),
+    ("account_allocations_total", "num_allocs", "An account's successful allocations."),
+    ("account_frees_total", "num_frees", "An account's buffers that have ended."),
+    ("account_out_of_memory_total", "num_oom", "An account's requests that failed."),
+)
+_HOLDER_METRICS = (
+    ("holder_requested_bytes", "requested_bytes", "Requested under one account and tag."),
+    ("holder_buffers", "num_buffers", "Live buffers under one account and tag."),
+)
+_LABEL_NAME = re.compile(r"(?!__|(device|account|tag)$)[a-zA-Z_][a-zA-Z0-9_]*")
+
+_registered: weakref.WeakKeyDictionary[CollectorRegistry, Collector] = weakref.WeakKeyDictionary()
+
+
+class Collector:
+    """Reads the figures at each scrape, so it costs allocations nothing.
+
+    `devices` are labelled with their names, or with the keys of a mapping. By default they are
+    the shared devices that Python has opened by the time of the scrape. `labels`, such as a rank,
+    go on every sample. Only the largest `max_holders` pairs of account and tag get a series.
+    """
+
+    def __init__(
+        self,
+        devices: Device | Iterable[Device] | Mapping[str, Device] | None = None,
+        *,
+        labels: Mapping[str, object] | None = None,
+        max_holders: int = 32,
+    ) -> None:
+        self._devices = None if devices is None else _by_label(devices)
+        self._labels = {name: str(value) for name, value in (labels or {}).items()}
+        self._max_holders = max_holders
+        for name in self._labels:
+            if not _LABEL_NAME.fullmatch(name):
+                raise _invalid(f"{name!r} cannot name a label: it is taken, or no identifier")
+        if max_holders < 0:
+            raise _invalid("max_holders must not be negative")
+
+    def describe(self) -> list[Metric]:
+        return list(_empty_metrics().values())
+
+    def collect(self) -> list[Metric]:
+        metrics = _empty_metrics()
+        devices = _by_label(_open.shared_devices()) if self._devices is None else self._devices
+        for label, device in devices.items():
+            try:
+                samples = list(self._samples(device))
+            except Error:  # A closed or lost device must not hide the others.
+                continue
+            for name, labels, value in samples:
+                metrics[name].add_sample(
+                    f"memweir_{name}", {**self._labels, "device": label, **labels}, value
+                )
+        return list(metrics.values())
+
+    def _samples(self, device: Device) -> Iterator[tuple[str, dict[str, str], int]]:
+        figures = {**asdict(device.memory_stats()), "budget_bytes": device.info().budget_bytes}
+        sources: list[tuple[Iterable[tuple[str, str, str]], dict[str, str], dict[str, int | None]]]
+        sources = [(_DEVICE_METRICS, {}, figures)]
+        for account in device.account_stats():
+            sources.append((_ACCOUNT_METRICS, {"account": account.path}, asdict(account)))
+        for holder in device.holders()[: self._max_holders]:
+            labels = {"account": holder.account or "", "tag": holder.tag or ""}
+            sources.append((_HOLDER_METRICS, labels, asdict(holder)))
+        for metrics, labels, fields in sources:
+            for name, field, _ in metrics:
+                if (value := fields[field]) is not None:
+                    yield name, labels, value
+
+
+def register(
+    devices: Device | Iterable[Device] | Mapping[str, Device] | None = None,
+    *,
+    labels: Mapping[str, object] | None = None,
+    max_holders: int = 32,
+    registry: CollectorRegistry = REGISTRY,
+) -> Collector:
+    """Add a `Collector` to a registry, in place of the last one that this function put there."""
+    collector = Collector(devices, labels=labels, max_holders=max_holders)
+    # A notebook's cell may run twice, and a registry refuses the same names again.
+    if (former := _registered.pop(registry, None)) is not None:
+        with contextlib.suppress(KeyError):
+            registry.unregister(former)
+    registry.register(collector)
+    _registered[registry] = collector
+    return collector
+
+
+def _empty_metrics() -> dict[str, Metric]:
+    return {
+        name: Metric(
+            f"memweir_{name.removesuffix('_total')}",
+            documentation,
+            "counter" if name.endswith("_total") else "gauge",
+        )
+        for name, _, documentation in (*_DEVICE_METRICS, *_ACCOUNT_METRICS, *_HOLDER_METRICS)
+    }
+
+
+def _by_label(devices: Device | Iterable[Device] | Mapping[str, Device]) -> dict[str, Device]:
+    if isinstance(devices, Mapping):
+        return {str(label): _open.resolve_device(device) for label, device in devices.items()}
+    listed = [devices] if isinstance(devices, Device | str) else list(devices)
+    labelled = {device.name: device for device in map(_open.resolve_device, listed)}
+    if len(labelled) < len(listed):
+        raise _invalid("two devices have the same name: pass a mapping from labels to devices")
+    return labelled
+
+
+def _invalid(message: str) -> Error:
+    return Error(message, ErrorCode.INVALID_ARGUMENT)

@@ -1,0 +1,1 @@
+"""The benchmark behind `./dev bench --notebooks`. docs/notebooks.md has the method."""

@@ -1,0 +1,89 @@
+"""NumPy on the pool, and `allocate` from Python, against NumPy's own allocator."""
+
+import contextlib
+import multiprocessing
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from statistics import median
+from typing import Any, TypeVar
+
+import numpy
+from targets import Row
+
+import memweir
+from notebooks.timing import Comparison, Turn, clock, compare, show_ratios, show_time
+
+KIB, MIB = 1 << 10, 1 << 20
+_EXPRESSION_SIZES = (64, 512, 2 * KIB, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB)
+_EXPRESSION_SIZES_LARGE = (MIB, 8 * MIB, 64 * MIB, 256 * MIB)
+_ALLOCATION_SIZES = (64, 4 * KIB, MIB, 64 * MIB)
+
+_Result = TypeVar("_Result")
+
+
+def in_fresh_process(function: Callable[..., _Result], *arguments: object) -> _Result:
+    """glibc adapts its thresholds to what a process has freed, so sizes must not share one."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        return executor.submit(function, *arguments).result()
+
+
+def expression_rows() -> Iterator[Row]:
+    for size in (*_EXPRESSION_SIZES, *_EXPRESSION_SIZES_LARGE):
+        times = in_fresh_process(_time_expression, size)
+        least = 1.5 if size in (MIB, 8 * MIB) else 1 / 1.05 if size >= 4 * KIB else 1 / 1.15
+        yield Row(
+            f"{memweir.format_size(size)}: times as fast",
+            show_ratios(times.speedups),
+            f">= {least:.3g}",
+            f"default {show_time(times.theirs)}",
+            met=median(times.speedups) >= least,
+        )
+
+
+def allocation_rows() -> Iterator[Row]:
+    for size in _ALLOCATION_SIZES:
+        times = in_fresh_process(_time_allocation, size)
+        yield Row(
+            f"{memweir.format_size(size)}: cost over numpy.empty's",
+            show_ratios(times.slowdowns),
+            "<= 3",
+            f"numpy.empty {show_time(times.theirs)}",
+            met=median(times.slowdowns) <= 3,
+        )
+
+
+def _time_expression(size: int) -> Comparison:
+    def contender(allocator: Callable[[], contextlib.AbstractContextManager[Any]]) -> Turn:
+        with allocator():
+            a, b, c = (numpy.full(size // 8, value) for value in (1.5, 2.5, 3.5))
+
+        def turn(repetitions: int) -> float:
+            with allocator():
+                start = clock()
+                for _ in range(repetitions):
+                    (a * b + c) * (a - c) + b * c
+                return clock() - start
+
+        turn(2)
+        return turn
+
+    return compare(contender(memweir.numpy.use), contender(contextlib.nullcontext))
+
+
+def _time_allocation(size: int) -> Comparison:
+    device = memweir.device("host")
+
+    def ours(repetitions: int) -> float:
+        start = clock()
+        for _ in range(repetitions):
+            device.allocate(size).free()
+        return clock() - start
+
+    def theirs(repetitions: int) -> float:
+        empty, byte = numpy.empty, numpy.dtype("uint8")
+        start = clock()
+        for _ in range(repetitions):
+            empty(size, byte)
+        return clock() - start
+
+    return compare(ours, theirs)
