@@ -26,10 +26,10 @@ class ResidentFigures:
 
 def measure_resident() -> ResidentFigures:
     with memweir.open_device("host") as host:
-        start = _resident_bytes()
+        start = resident_bytes()
 
         def usage() -> Usage:
-            return Usage(host.memory_stats().reserved_bytes, _resident_bytes() - start)
+            return Usage(host.memory_stats().reserved_bytes, resident_bytes() - start)
 
         def allocate_and_touch(size: int) -> memweir.Buffer:
             buffer = host.allocate(size)
@@ -48,5 +48,5 @@ def measure_resident() -> ResidentFigures:
         return ResidentFigures(full, holes_reused, usage())
 
 
-def _resident_bytes() -> int:
+def resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")

@@ -95,7 +95,9 @@ class View(_native.ViewBase):
 
     def __dlpack_device__(self) -> tuple[int, int]:
         if not self._buffer.mappable:
-            raise BufferError("DLPack cannot export this view: it is simulated or device-only memory")
+            raise BufferError(
+                "DLPack cannot export this view: it is simulated or device-only memory"
+            )
         return _CPU
 
     def __dlpack__(

@@ -33,7 +33,7 @@ class _Choice:
     device: Device | None
     handler: object
     former_handler: object
-    """The one to go back to."""
+    """Somebody else's, to go back to; None for NumPy's default."""
 
 
 class _ThreadState(threading.local):
@@ -62,9 +62,8 @@ def install(
     if budget is not None:
         pool.set_budget(budget)
     former = _set_handler(handler)
-    earlier = _thread.choice
-    if earlier is not None and earlier.device is not None:
-        former = earlier.former_handler
+    if installed_device() is not None:
+        former = None if _thread.choice is None else _thread.choice.former_handler
     _thread.choice = _Choice(pool, handler, former)
     _apply_threads_choice()
     _ipython.before_each_cell(_apply_threads_choice)

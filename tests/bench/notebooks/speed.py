@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from statistics import median
@@ -13,9 +14,10 @@ from targets import Row
 import memweir
 from notebooks.timing import Comparison, Turn, clock, compare, show_ratios, show_time
 
+EXPRESSIONS = ("(a * b + c) * (a - c) + b * c", "numpy.where(a > b, a * 2.0, b - c).sum()")
+
 KIB, MIB = 1 << 10, 1 << 20
-_EXPRESSION_SIZES = (64, 512, 2 * KIB, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB)
-_EXPRESSION_SIZES_LARGE = (MIB, 8 * MIB, 64 * MIB, 256 * MIB)
+_EXPRESSION_SIZES = (64, KIB, *(KIB << n for n in (2, 4, 6, 8)), *(MIB << n for n in (0, 3, 6, 8)))
 _ALLOCATION_SIZES = (64, 4 * KIB, MIB, 64 * MIB)
 
 _Result = TypeVar("_Result")
@@ -27,9 +29,9 @@ def in_fresh_process(function: Callable[..., _Result], *arguments: object) -> _R
         return executor.submit(function, *arguments).result()
 
 
-def expression_rows() -> Iterator[Row]:
-    for size in (*_EXPRESSION_SIZES, *_EXPRESSION_SIZES_LARGE):
-        times = in_fresh_process(_time_expression, size)
+def expression_rows(expression: str) -> Iterator[Row]:
+    for size in _EXPRESSION_SIZES:
+        times = in_fresh_process(_time_expression, expression, size)
         least = 1.5 if size in (MIB, 8 * MIB) else 1 / 1.05 if size >= 4 * KIB else 1 / 1.15
         yield Row(
             f"{memweir.format_size(size)}: times as fast",
@@ -52,17 +54,17 @@ def allocation_rows() -> Iterator[Row]:
         )
 
 
-def _time_expression(size: int) -> Comparison:
+def _time_expression(expression: str, size: int) -> Comparison:
     def contender(allocator: Callable[[], contextlib.AbstractContextManager[Any]]) -> Turn:
         with allocator():
             a, b, c = (numpy.full(size // 8, value) for value in (1.5, 2.5, 3.5))
+        timer = timeit.Timer(
+            expression, timer=clock, globals={"numpy": numpy, "a": a, "b": b, "c": c}
+        )
 
         def turn(repetitions: int) -> float:
             with allocator():
-                start = clock()
-                for _ in range(repetitions):
-                    (a * b + c) * (a - c) + b * c
-                return clock() - start
+                return timer.timeit(repetitions)
 
         turn(2)
         return turn
@@ -71,19 +73,9 @@ def _time_expression(size: int) -> Comparison:
 
 
 def _time_allocation(size: int) -> Comparison:
-    device = memweir.device("host")
-
-    def ours(repetitions: int) -> float:
-        start = clock()
-        for _ in range(repetitions):
-            device.allocate(size).free()
-        return clock() - start
-
-    def theirs(repetitions: int) -> float:
-        empty, byte = numpy.empty, numpy.dtype("uint8")
-        start = clock()
-        for _ in range(repetitions):
-            empty(size, byte)
-        return clock() - start
-
+    names = {"device": memweir.device("host"), "empty": numpy.empty, "byte": numpy.dtype("uint8")}
+    ours, theirs = (
+        timeit.Timer(statement, timer=clock, globals=names).timeit
+        for statement in (f"device.allocate({size}).free()", f"empty({size}, byte)")
+    )
     return compare(ours, theirs)

@@ -1,6 +1,7 @@
 """Finds the files of a checkpoint, from a file, a sharded checkpoint's index, or their folder."""
 
 import dataclasses
+import os
 from pathlib import Path, PurePosixPath
 
 from memweir._errors import ErrorCode
@@ -26,7 +27,7 @@ _PATTERNS = (
 
 def read_shards(path: Path) -> list[Shard]:
     """All are checked, and no two have a tensor of the same name."""
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises what `opened` would explain.
         path = _choose_in(path)
     return _read_indexed(path) if path.suffix.lower() == ".json" else [read_shard(path)]
 

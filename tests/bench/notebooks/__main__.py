@@ -1,0 +1,31 @@
+"""Run from tests/bench, as `python -m notebooks`."""
+
+import click
+from tables import print_summary
+
+from notebooks.numpy_suite import suite_rows
+from notebooks.speed import EXPRESSIONS, allocation_rows, expression_rows
+
+_PARTS = ("speed", "model", "numpy-suite")
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(_PARTS))
+def bench(parts: tuple[str, ...]) -> None:
+    """Measure NumPy on the pool, and a model file mapped in place. By default, all parts."""
+    parts = parts or _PARTS
+    if "speed" in parts:
+        print("Ratios are the median of the rounds, then their quartiles.")
+        for expression in EXPRESSIONS:
+            print_summary(f"NumPy on the pool: {expression}", expression_rows(expression))
+        print_summary("allocate and free from Python", allocation_rows())
+    if "model" in parts:
+        from notebooks.model import MODEL, model_rows  # Only this part needs PyTorch.
+
+        print_summary(MODEL, model_rows())
+    if "numpy-suite" in parts:
+        print_summary("NumPy's test_multiarray.py", suite_rows())
+
+
+if __name__ == "__main__":
+    bench(prog_name="./dev bench --notebooks")
