@@ -25,11 +25,13 @@ class DeviceHandle : Handle {
   [[nodiscard]] MW_Device* Get() const;
   // Puts off the closing, and forbids destroying, until the result is dropped with the GIL held.
   [[nodiscard]] std::shared_ptr<MW_Device> Share() const;
+  [[nodiscard]] bool IsCuda() const { return is_cuda_; }
   void Close();
   py::tuple Destroy();
 
  private:
   std::shared_ptr<MW_Device> device_;  // Null once closed or destroyed.
+  bool is_cuda_ = false;
 };
 
 class StreamHandle : Handle {
@@ -81,12 +83,14 @@ py::object OwnerInside(py::handle wrapper, const char* name, const char* type_na
   return owner;
 }
 
-// The owner inside a memweir.Stream or memweir.Account, or null for None.
+// The owner inside a memweir.Stream or memweir.Account, or null for None. A raw CUDA stream has no
+// owner, and its handle stands in as an int.
 py::object StreamOwner(py::handle stream);
 py::object AccountOwner(py::handle account);
 
 // The handle of such an owner, or null.
 MW_Stream* StreamIn(py::handle owner);
+uint64_t NativeStreamIn(py::handle owner);
 MW_Account* AccountIn(py::handle owner);
 
 void BindHandles(py::module_& module);
