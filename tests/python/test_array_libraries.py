@@ -1,4 +1,4 @@
-"""PyTorch and JAX on views, and a real model. They are large, so the default run leaves them out."""
+"""PyTorch and JAX on views, and a real model. They are too large for the default run."""
 
 import importlib
 import subprocess

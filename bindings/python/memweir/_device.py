@@ -35,7 +35,7 @@ from memweir._statistics import (
 )
 from memweir._stream import AnyStream, CudaStream, Stream, cuda_stream_handle
 from memweir._units import Size, format_size
-from memweir._view import View
+from memweir._view import View, cuda_device_names
 from memweir._vulkan import VulkanHandles
 
 _HOLDERS_SHOWN = 8
@@ -50,6 +50,8 @@ class Device:
         self._hooks = DeviceHooks(handle)
         self._accounts = OpenAccounts()
         self._name = self.info().name
+        if self._name.startswith("cuda"):
+            cuda_device_names[handle.identity()] = self._name
 
     @property
     def name(self) -> str:
@@ -84,7 +86,7 @@ class Device:
         shape: Shape,
         dtype: object = "float32",
         *,
-        stream: Stream | None = None,
+        stream: AnyStream | None = None,
         tag: str | None = None,
         account: Account | None = None,
         properties: Properties | None = None,

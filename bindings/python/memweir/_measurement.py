@@ -14,7 +14,7 @@ from memweir._units import format_size
 
 @dataclass(frozen=True, repr=False)
 class MeasurementStats(Record):
-    """The device's figures at the start of a measurement, at their highest since, and at its end."""
+    """The device's figures at a measurement's start, at their highest since, and at its end."""
 
     start_requested_bytes: int
     peak_requested_bytes: int

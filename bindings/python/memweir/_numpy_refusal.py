@@ -7,7 +7,7 @@ from memweir._errors import Error, OutOfMemoryError
 
 
 def explain_memory_error(error: BaseException | None) -> Error | None:
-    """The pool's latest refusal to NumPy, if `error` can have come from it. It is then forgotten."""
+    """The pool's latest refusal to NumPy, if `error` can have come from it. It is given once."""
     refusal = _native.take_numpy_refusal()
     if not isinstance(error, MemoryError) or isinstance(error, Error):
         return None

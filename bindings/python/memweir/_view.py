@@ -12,14 +12,20 @@ from memweir._layout import Layout, Shape, fill_shape, make_layout
 from memweir._native import Buffer
 from memweir._units import Size, format_size
 
-_CPU = (1, 0)
+_DLPACK_CPU = 1
+_DLPACK_CUDA = 2
+_LEGACY_STREAM = 1
+_UNKNOWN_STREAM = -1
+
+cuda_device_names: dict[int, str] = {}
+"""By the devices' identities. A closed device cannot be asked, and its buffers outlast it."""
 
 
 class View(_native.ViewBase):
     """Made by `Buffer.view`, `Device.empty` or `load_safetensors`.
 
-    It speaks the buffer protocol and DLPack. It keeps its memory alive, and so does every array
-    made from it, whatever happens to the buffer or the device.
+    It speaks the buffer protocol, DLPack and `__cuda_array_interface__`. It keeps its memory alive,
+    and so does every array made from it, whatever happens to the buffer or the device.
     """
 
     __module__ = "memweir"
@@ -58,6 +64,8 @@ class View(_native.ViewBase):
             layout.strides,
         )
         self._buffer, self._layout = part, layout
+        if cuda_device_names.get(part._device_identity) == "cuda-pinned":
+            _native.outlast_all_work(self)  # A consumer may copy from it on any stream.
         return self
 
     @property
@@ -94,11 +102,13 @@ class View(_native.ViewBase):
         return self._buffer.crop()
 
     def __dlpack_device__(self) -> tuple[int, int]:
+        if (ordinal := self._gpu_ordinal()) is not None:
+            return _DLPACK_CUDA, ordinal
         if not self._buffer.mappable:
             raise BufferError(
-                "DLPack cannot export this view: it is simulated or device-only memory"
+                "DLPack cannot export the view: it is simulated or device-only memory"
             )
-        return _CPU
+        return _DLPACK_CPU, 0  # Pinned memory too: PyTorch refuses DLPack's own code for that.
 
     def __dlpack__(
         self,
@@ -109,21 +119,55 @@ class View(_native.ViewBase):
         copy: bool | None = None,
     ) -> Any:
         device = self.__dlpack_device__()
+        on_cpu = device[0] == _DLPACK_CPU
         if dl_device is not None and tuple(dl_device) != device:
             raise BufferError(
-                f"the view is on DLPack's device {device}, and cannot move to {tuple(dl_device)}"
+                f"the view is on DLPack's device {device}, and cannot move to {tuple(dl_device)}; "
+                "use view.buffer.download()"
             )
-        if stream not in (None, -1):
-            raise BufferError(f"the CPU has no streams, but stream={stream!r} was given")
+        if copy and not on_cpu:
+            raise BufferError("a view on a GPU is exported in place only; copy the imported array")
         versioned = max_version is not None and max_version[0] >= 1
         if self.read_only and not (versioned or copy):
             raise BufferError(
                 "the view is read-only, which DLPack before 1.0 cannot say; copy it, or map the "
                 "file with copy_on_write=True"
             )
-        return _native.to_dlpack(
-            self, device, self._layout.dtype.dlpack, True, versioned, bool(copy)
-        )
+        if not on_cpu:
+            self._hand_to_stream(stream)
+        elif stream not in (None, _UNKNOWN_STREAM):
+            raise BufferError(f"the CPU has no streams, but stream={stream!r} was given")
+        dtype = self._layout.dtype.dlpack
+        return _native.to_dlpack(self, device, dtype, on_cpu, versioned, bool(copy))
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, object]:
+        if self._gpu_ordinal() is None:
+            raise AttributeError("only a view on a CUDA GPU has __cuda_array_interface__")
+        # The buffer's own stream may be destroyed before the consumer waits; the legacy one cannot.
+        self._hand_to_stream(_LEGACY_STREAM)
+        self._hand_to_stream(_UNKNOWN_STREAM)
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "strides": None if self._layout.in_c_order else self.strides,
+            "typestr": self._layout.dtype.typestr,
+            "data": (self.address if self.nbytes else 0, self.read_only),
+            "stream": _LEGACY_STREAM,
+        }
+
+    def _gpu_ordinal(self) -> int | None:
+        name = cuda_device_names.get(self._buffer._device_identity, "")
+        return int(name.removeprefix("cuda:")) if name.startswith("cuda:") else None
+
+    def _hand_to_stream(self, stream: int | None) -> None:
+        """The consumer's stream waits for the buffer's own, and the memory's reuse for both."""
+        if stream == _UNKNOWN_STREAM:
+            _native.outlast_all_work(self)
+        elif stream is None or stream > 0:
+            self._buffer.record_use(stream or _LEGACY_STREAM, wait=True)
+        else:
+            raise BufferError(f"stream={stream} names no CUDA stream; the legacy default one is 1")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         """NumPy comes here for what the buffer protocol cannot give it, such as bfloat16."""

@@ -82,7 +82,7 @@ def uninstall() -> None:
 def use(
     device: Device | str = "host", *, account: Account | None = None, tag: str | None = "numpy"
 ) -> Iterator[Device]:
-    """As `install`, for a `with` block. NumPy's `MemoryError` leaves it with the cause as a note."""
+    """As `install`, for a `with` block. NumPy's `MemoryError` gets the cause as a note."""
     pool = _open.resolve_device(device)
     former = _set_handler(_make_handler(pool, account, tag))
     former_device, applied = _device.get(), _applied.get()

@@ -197,7 +197,8 @@ py::object NumpyHandler(const DeviceHandle& device, py::handle account, py::hand
                                        .account = AccountIn(owner),
                                        .account_owner = std::make_shared<py::object>(owner),
                                        .tag = tag.is_none() ? "" : ToText(tag, "the tag"),
-                                       .reclaim = CollectGarbage}));
+                                       .reclaim = CollectGarbage,
+                                       .calls_driver = device.IsCuda()}));
 }
 
 py::object SetNumpyHandler(const py::capsule& array_api, py::handle handler) {
@@ -217,6 +218,7 @@ void BindArrays(py::module_& module) {
   view_type = reinterpret_cast<PyTypeObject*>(type.ptr());
   module.add_object("ViewBase", type);
   module.def("to_dlpack", &ToDlpack);
+  module.def("outlast_all_work", [](py::handle view) { StateOf(view).memory->OutlastAllWork(); });
   module.def("numpy_handler", &NumpyHandler);
   module.def("set_numpy_handler", &SetNumpyHandler);
   module.def("take_numpy_refusal", &NumpyRefusal);

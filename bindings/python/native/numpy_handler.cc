@@ -73,7 +73,8 @@ MW_Device_Allocate_Args RequestFor(const NumpyPool& pool, size_t size) {
 void FreeInPool(const NumpyPool& pool, uint64_t address) {
   if (address != 0) {
     auto args = MEMWEIR_ARGS(MW_Buffer_Free, .device = pool.device.get(), .address = address);
-    Succeeded(Api().MW_Buffer_Free(&args));
+    Succeeded(pool.calls_driver ? InvokeUnlocked(Api().MW_Buffer_Free, args)
+                                : Api().MW_Buffer_Free(&args));
   }
 }
 

@@ -17,6 +17,7 @@ struct NumpyPool {
   std::shared_ptr<void> account_owner;
   std::string tag;
   MW_ReclaimCallback* reclaim;
+  bool calls_driver;  // Even a free may.
 };
 
 // A "mem_handler" capsule, or null if Python has set an error. Each array that NumPy makes through
