@@ -4,25 +4,30 @@
 #include <cstring>
 
 #include "tests/support/backend.h"
+#include "tests/support/gpu.h"
 
 namespace memweir::test {
 namespace {
 
-Error Open(const std::string& name, const Settings& settings, bool is_private, Device& device,
-           const MW_Backend* backend = nullptr) {
+Error Open(const std::string& name, Settings settings, bool is_private, Device& device,
+           const MW_Backend* backend = nullptr, const MW_HostAllocator* bookkeeping = nullptr) {
+  const std::string device_name = WithoutMode(name);
+  if (device_name != name) settings.push_back("mode=" + name.substr(device_name.size() + 1));
   std::vector<const char*> texts(settings.size());
   std::ranges::transform(settings, texts.begin(), &std::string::c_str);
-  auto args = MW_ARGS(Device_Open, .name = name.c_str(), .settings = texts.data(),
-                      .num_settings = texts.size(), .is_private = is_private, .backend = backend);
+  auto args = MW_ARGS(Device_Open, .name = device_name.c_str(), .settings = texts.data(),
+                      .num_settings = texts.size(), .is_private = is_private, .backend = backend,
+                      .bookkeeping = bookkeeping);
   Error error(MW_GetApi()->MW_Device_Open(&args));
   device = Device(args.device);
   return error;
 }
 
 Device OpenOrThrow(const std::string& name, const Settings& settings, bool is_private,
-                   const MW_Backend* backend = nullptr) {
+                   const MW_Backend* backend = nullptr,
+                   const MW_HostAllocator* bookkeeping = nullptr) {
   Device device;
-  const Error error = Open(name, settings, is_private, device, backend);
+  const Error error = Open(name, settings, is_private, device, backend, bookkeeping);
   if (!error.ok()) throw std::runtime_error(error.message());
   return device;
 }
@@ -102,13 +107,35 @@ std::string Buffer::Download() const {
   return data;
 }
 
-void Stream::Submit() const { MW_CALL(Stream_Submit, .stream = *this); }
+Stream::Stream(MW_Stream* handle, uint64_t native)
+    : Owned(handle), gpu_work_(std::make_shared<GpuWork>(native)) {}
+
+Stream::~Stream() {
+  if (gpu_work_) gpu_work_->Finish(0);
+}
+
+void Stream::Submit(uint64_t address, uint64_t size) const {
+  if (gpu_work_) {
+    gpu_work_->Launch(address, size);
+  } else {
+    MW_CALL(Stream_Submit, .stream = *this);
+  }
+}
 
 void Stream::Advance(uint64_t point) const {
-  MW_CALL(Stream_Advance, .stream = *this, .point = point);
+  if (gpu_work_) {
+    gpu_work_->Finish(point);
+  } else {
+    MW_CALL(Stream_Advance, .stream = *this, .point = point);
+  }
 }
 
 MW_Stream_Query_Args Stream::Query() const { return MW_CALL(Stream_Query, .stream = *this); }
+
+bool Stream::IsBusy() const {
+  const auto progress = Query();
+  return progress.completed < progress.submitted;
+}
 
 MW_Account_Stats_Args Account::Stats() const { return MW_CALL(Account_Stats, .account = *this); }
 
@@ -125,6 +152,10 @@ Device Device::Over(const MW_Backend& backend, const Settings& settings) {
 
 Device Device::Shared(const std::string& name, const Settings& settings) {
   return OpenOrThrow(name, settings, /*is_private=*/false);
+}
+
+Device Device::WithBookkeeping(const std::string& name, const MW_HostAllocator& allocator) {
+  return OpenOrThrow(name, {}, /*is_private=*/true, nullptr, &allocator);
 }
 
 Error Device::TryPrivate(const std::string& name, const Settings& settings) {
@@ -163,13 +194,16 @@ uint64_t Device::Cycle(uint64_t size, const Request& request) const {
 uint64_t Device::CycleBusy(uint64_t size, const Stream& stream) const {
   Buffer buffer = Allocate(size, {.stream = stream});
   const uint64_t address = buffer.Address();
-  stream.Submit();
+  stream.Submit(address, size);
   buffer.Free();
   return address;
 }
 
-Stream Device::CreateStream() const {
-  return Stream(MW_CALL(Stream_Create, .device = *this).stream);
+Stream Device::CreateStream(MW_ReleaseCallback* release, void* context) const {
+  MW_Stream* const handle =
+      MW_CALL(Stream_Create, .device = *this, .user_context = context, .release = release).stream;
+  if (!IsCuda(Info().name)) return Stream(handle);
+  return {handle, MW_CALL(Stream_Query, .stream = handle).native};
 }
 
 Account Device::CreateAccount(const char* name, const AccountTerms& terms) const {
