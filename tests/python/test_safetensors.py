@@ -1,9 +1,11 @@
 """Model files, against those that the safetensors library writes."""
 
 import gzip
+import io
 import json
 import os
 import random
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -140,6 +142,16 @@ def test_an_upload_goes_through_a_bounded_window_with_progress(vulkan, tmp_path)
     total = 20 * MIB + 7
     assert steps == [(done, total) for done in (0, 8 * MIB, 16 * MIB, total - 3, total)]
     assert vulkan.holders() == [memweir.Holder("model", "w", total, 2)]
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_a_terminal_shows_a_bar(vulkan, model, monkeypatch, progress):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    memweir.load_safetensors(model, vulkan, progress=progress)
+    assert ("Loading onto vulkan:0" in terminal.getvalue()) == progress
 
 
 def test_a_failed_load_holds_nothing_even_through_its_traceback(vulkan, sim, model):

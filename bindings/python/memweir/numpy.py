@@ -131,9 +131,9 @@ def _set_handler(handler: object) -> object:
 def _array_api() -> Any:
     major, minor = map(int, numpy.__version__.split(".")[:2])
     # A new major version may number the table's slots differently.
-    if not (1, 22) <= (major, minor) < (3, 0):
+    if not (1, 23) <= (major, minor) < (3, 0):
         raise Error(
-            f"Memweir works with NumPy from 1.22 to 2.x, not {numpy.__version__}",
+            f"Memweir works with NumPy from 1.23 to 2.x, not {numpy.__version__}",
             ErrorCode.UNIMPLEMENTED,
         )
     core = "_core" if major >= 2 else "core"

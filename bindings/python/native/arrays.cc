@@ -72,13 +72,13 @@ std::shared_ptr<ExportedMemory> ExportBuffer(py::handle object) {
 
 PyObject* NewView(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
   return ResultOrNull([&] {
-    const py::object buffer_type = py::module_::import("memweir._native").attr("Buffer");
+    const py::object buffer_class = py::module_::import("memweir._native").attr("Buffer");
     PyObject* buffer = nullptr;
     const char* format = nullptr;
     PyObject* shape = nullptr;
     PyObject* strides = nullptr;
     ViewState state{};
-    if (PyArg_ParseTuple(arguments, "O!snnOO", buffer_type.ptr(), &buffer, &format,
+    if (PyArg_ParseTuple(arguments, "O!snnOO", buffer_class.ptr(), &buffer, &format,
                          &state.item_size, &state.total_size, &shape, &strides) == 0) {
       throw py::error_already_set();
     }
