@@ -9,12 +9,14 @@ add_library(memweir SHARED
   callers_backend.cc
   device.cc
   error.cc
+  executable.cc
   failure.cc
   region.cc
   statistics.cc
   stream.cc)
 target_link_libraries(memweir PUBLIC memweir_headers PRIVATE memweir_core)
 target_compile_definitions(memweir PRIVATE MEMWEIR_RELEASE="${PROJECT_VERSION}")
+add_subdirectory(frameworks)
 
 # Never unloaded: fork handlers, the idle-release thread and callers' tables all point into it.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
