@@ -69,7 +69,9 @@ class SpareBlocks {
         return slot;
       }
     }
-    return spare_[displaced_.fetch_add(1, std::memory_order_relaxed) % spare_.size()];
+    const uint32_t turn = displaced_.load(std::memory_order_relaxed);
+    displaced_.store(turn + 1, std::memory_order_relaxed);  // A lost count does no harm.
+    return spare_[turn % spare_.size()];
   }
 
   std::array<Slot, 16> spare_{};

@@ -4,7 +4,7 @@ import click
 from tables import print_summary
 
 from notebooks.numpy_suite import suite_rows
-from notebooks.speed import EXPRESSIONS, allocation_rows, expression_rows
+from notebooks.speed import EXPRESSIONS, allocation_rows, expression_rows, unrepeated_rows
 
 _PARTS = ("speed", "model", "numpy-suite")
 
@@ -18,6 +18,7 @@ def bench(parts: tuple[str, ...]) -> None:
         print("Ratios are the median of the rounds, then their quartiles.")
         for expression in EXPRESSIONS:
             print_summary(f"NumPy on the pool: {expression}", expression_rows(expression))
+        print_summary("NumPy on the pool: 100 small sizes in turn", unrepeated_rows())
         print_summary("allocate and free from Python", allocation_rows())
     if "model" in parts:
         from notebooks.model import MODEL, model_rows  # Only this part needs PyTorch.

@@ -42,6 +42,18 @@ def expression_rows(expression: str) -> Iterator[Row]:
         )
 
 
+def unrepeated_rows() -> Iterator[Row]:
+    """The worst case, in which the handler's spare blocks never serve."""
+    times = in_fresh_process(_time_expression, "for n in range(1, 101): -a[:n]", KIB)
+    yield Row(
+        "8 to 800 B: times as fast",
+        show_ratios(times.speedups),
+        f">= {1 / 1.15:.3g}",
+        f"default {show_time(times.theirs)}",
+        met=median(times.speedups) >= 1 / 1.15,
+    )
+
+
 def allocation_rows() -> Iterator[Row]:
     for size in _ALLOCATION_SIZES:
         times = in_fresh_process(_time_allocation, size)
