@@ -28,6 +28,8 @@ declare -A debian_packages=(
   [glslang]="glslang-tools"
   [lavapipe]="mesa-vulkan-drivers"
   [validation_layer]="vulkan-validationlayers"
+  [jdk]="default-jdk-headless"
+  [maven]="maven"
 )
 declare -A description=(
   [compiler]="a C++20 compiler"
@@ -39,6 +41,8 @@ declare -A description=(
   [glslang]="glslangValidator"
   [lavapipe]="Mesa's lavapipe driver"
   [validation_layer]="the Khronos validation layer"
+  [jdk]="a JDK, version 17 or later"
+  [maven]="Maven 3.6.3 or later"
 )
 have_compiler() { compiles '#include <source_location>'; }
 have_cmake() { on_path cmake; }
@@ -55,6 +59,8 @@ have_lavapipe() { scripts/on_lavapipe.sh true; }
 have_validation_layer() {
   [[ -f /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json ]]
 }
+have_jdk() { "${JAVA_HOME:+$JAVA_HOME/bin/}javac" --release 17 -version >/dev/null; }
+have_maven() { on_path mvn; }
 have_python() {
   python3 -c 'import ensurepip, os, sys, sysconfig
 header = os.path.join(sysconfig.get_path("include"), "Python.h")
@@ -113,8 +119,9 @@ pip_install_project() {
 
 install_memweir() { pip_install_project wheel .; }
 
+# install_memweir_for_development [FURTHER_EXTRA]
 install_memweir_for_development() {
-  CMAKE_ARGS=-DMEMWEIR_WARNINGS_AS_ERRORS=ON pip_install_project wheel-strict '.[dev]'
+  CMAKE_ARGS=-DMEMWEIR_WARNINGS_AS_ERRORS=ON pip_install_project wheel-strict ".[dev${1:+,$1}]"
 }
 
 # The allocators that the benchmark compares with. They are optional, so this never fails.

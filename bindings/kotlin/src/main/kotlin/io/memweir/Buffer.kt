@@ -1,0 +1,331 @@
+package io.memweir
+
+import io.memweir.internal.BufferCleanup
+import io.memweir.internal.BufferClear
+import io.memweir.internal.BufferDownload
+import io.memweir.internal.BufferFree
+import io.memweir.internal.BufferInfo
+import io.memweir.internal.BufferRecordUse
+import io.memweir.internal.BufferRetain
+import io.memweir.internal.BufferUpload
+import io.memweir.internal.Frame
+import io.memweir.internal.RegionStruct
+import io.memweir.internal.Transfer
+import io.memweir.internal.Window
+import io.memweir.internal.call
+import io.memweir.internal.cropHandle
+import io.memweir.internal.export
+import io.memweir.internal.freeHandle
+import io.memweir.internal.freshView
+import io.memweir.internal.mapHandle
+import io.memweir.internal.notNegative
+import io.memweir.internal.ownBuffer
+import io.memweir.internal.putFreeOrder
+import io.memweir.internal.putStream
+import io.memweir.internal.syncHandle
+import io.memweir.internal.transfer
+import java.lang.ref.Reference
+import java.lang.ref.WeakReference
+import java.nio.ByteBuffer
+import java.nio.ReadOnlyBufferException
+
+/**
+ * Memory of a device, or a crop of it. It is thread-safe, though its bytes are the caller's to
+ * guard. If it is dropped unclosed, the cleaner frees it and counts it in [Device.leakReport].
+ *
+ * @property size As requested. It can be read after [close] too.
+ */
+public class Buffer internal constructor(
+    public val device: Device,
+    handle: Long,
+    public val size: Long,
+    private val start: Long,
+    public val tag: String?,
+    private val account: Account?,
+    private val stream: AnyStream?,
+    private val root: Buffer? = null,
+) : AutoCloseable {
+    private val cleanup = BufferCleanup(
+        owner = this,
+        handle = handle,
+        device = device.handle,
+        account = account?.handle,
+        tag = tag,
+        requestedBytes = if (root == null) size else 0,
+    )
+
+    // Like the account and the stream, these must not be cleaned while the buffer lives.
+    private var otherStreams: List<Stream>? = null
+
+    private var wholeView: WholeView? = null
+
+    private class WholeView(root: ByteBuffer, val isReadOnly: Boolean) :
+        WeakReference<ByteBuffer>(root)
+
+    init {
+        cleanup.arm(this)
+    }
+
+    /** Whether its last reference has been dropped. */
+    public val isClosed: Boolean get() = !cleanup.isLive
+
+    /**
+     * Valid only while the buffer is open, and reachable. It is a pointer for the CPU if
+     * [isHostAccessible], and on Vulkan it only names the buffer.
+     */
+    public val address: Long get() = start.also { open() }
+
+    /** As rounded: its share of the device's active bytes. 0 for a crop. */
+    public val activeBytes: Long get() = info { it.activeBytes.amount }
+
+    public val isHostAccessible: Boolean get() = info { it.hostAccessible.value }
+
+    public val isMappable: Boolean get() = info { it.mappable.value }
+
+    public val isReadOnly: Boolean get() = info { it.readOnly.value }
+
+    /** Adopted in place, and not taken from the pool. */
+    public val isWrapped: Boolean get() = info { it.wrapped.value }
+
+    /** A crop's root, or else this buffer. */
+    public val owner: Buffer get() = root ?: this
+
+    public val ownerOffset: Long get() = info { it.ownerOffset.amount }
+
+    public val region: Region
+        get() = call(BufferInfo) {
+            val region = struct(RegionStruct)
+            it.buffer.value = open()
+            it.region.value = region.address
+            send()
+            with(region) {
+                Region(
+                    block = RegionStruct.block.value,
+                    blockOffset = RegionStruct.blockOffset.value,
+                    objectHandle = RegionStruct.`object`.value,
+                    objectOffset = RegionStruct.objectOffset.value,
+                    deviceAddress = RegionStruct.deviceAddress.value,
+                    memoryType = RegionStruct.memoryType.value,
+                )
+            }
+        }
+
+    /**
+     * A direct ByteBuffer over all its bytes, in the machine's byte order. That, and each slice or
+     * duplicate of it, keeps the memory until it is garbage collected, even after [close].
+     */
+    public fun asByteBuffer(): ByteBuffer {
+        val handle = open()
+        val known = wholeView
+        known?.get()?.let { return it.freshView(known.isReadOnly) }
+        check(size <= Int.MAX_VALUE) {
+            "a ByteBuffer holds less than 2 GiB, and this buffer has $size bytes: " +
+                "use windows() or asByteBuffer(offset, size)"
+        }
+        val window = window(handle, 0, size.toInt())
+        wholeView = WholeView(window.root, window.isReadOnly)
+        return window.root.freshView(window.isReadOnly)
+    }
+
+    /** As [asByteBuffer], over a part of a buffer of any size. */
+    public fun asByteBuffer(offset: Long, size: Int): ByteBuffer =
+        window(open(), offset, size).run { root.freshView(isReadOnly) }
+
+    /** All its bytes in order, as views of [windowSize] bytes each but for the last. */
+    @JvmOverloads
+    public fun windows(windowSize: Int = 1 shl 30): List<ByteBuffer> {
+        require(windowSize > 0) { "the window size must be positive, but is $windowSize" }
+        open()
+        return (0 until size step windowSize.toLong()).map { offset ->
+            asByteBuffer(offset, minOf(size - offset, windowSize.toLong()).toInt())
+        }
+    }
+
+    /** Gives the CPU a pointer. Memory that is not coherent is invalidated, and later flushed. */
+    public fun map(): Mapping = Mapping(this, export(open(), 0, size, cleanup.account))
+
+    /** For a view of memory that is not coherent: lets the device see the CPU's writes. */
+    public fun flush(): Unit = sync(invalidate = false)
+
+    /** For a view of memory that is not coherent: lets the CPU see the device's writes. */
+    public fun invalidate(): Unit = sync(invalidate = true)
+
+    /** Copies the remaining bytes of [source] in, and consumes them. No work may be using them. */
+    @JvmOverloads
+    public fun upload(source: ByteBuffer, offset: Long = 0): Unit =
+        copy(BufferUpload, source, offset)
+
+    @JvmOverloads
+    public fun upload(source: ByteArray, offset: Long = 0): Unit =
+        upload(ByteBuffer.wrap(source), offset)
+
+    /** Fills the remaining bytes of [target], and moves its position past them. */
+    @JvmOverloads
+    public fun downloadInto(target: ByteBuffer, offset: Long = 0) {
+        if (target.isReadOnly) throw ReadOnlyBufferException()
+        copy(BufferDownload, target, offset)
+    }
+
+    @JvmOverloads
+    public fun downloadInto(target: ByteArray, offset: Long = 0): Unit =
+        downloadInto(ByteBuffer.wrap(target), offset)
+
+    /** A copy of a range, by default all that follows [offset]. */
+    @JvmOverloads
+    public fun download(offset: Long = 0, size: Long = restAfter(offset)): ByteArray {
+        checkRange(offset, size)
+        require(size <= LARGEST_ARRAY) { "$size bytes do not fit in an array: download a range" }
+        return ByteArray(size.toInt()).also { downloadInto(it, offset) }
+    }
+
+    /** Sets its bytes to zero, on the same terms as an upload. */
+    public fun clear(): Unit = call(BufferClear) {
+        it.buffer.value = open()
+        send()
+    }
+
+    /** A buffer over a part, which keeps the memory until it is closed, and counts in no figure. */
+    @JvmOverloads
+    public fun crop(offset: Long = 0, size: Long = restAfter(offset)): Buffer {
+        val crop = cropHandle(open(), offset, size, exported = false)
+        return device.ownBuffer(crop, tag, account, root = owner)
+    }
+
+    /**
+     * Declares that a further stream uses the buffer, so that its free waits for that stream too.
+     * With [wait], that stream's later work also waits for the work so far on the buffer's own.
+     */
+    @JvmOverloads
+    public fun recordUse(stream: AnyStream, wait: Boolean = false) {
+        call(BufferRecordUse) {
+            it.buffer.value = open()
+            putStream(stream, it.stream, it.nativeStream)
+            it.wait.value = wait
+            send()
+        }
+        if (stream is Stream) owner.keep(stream)
+    }
+
+    /** Adds a reference, which takes one [release]. */
+    public fun retain() {
+        call(BufferRetain) {
+            it.buffer.value = open()
+            send()
+        }
+        if (cleanup.addReference()) return
+        freeHandle(cleanup.handle, cleanup.account)
+        throw closed()
+    }
+
+    /** Drops a reference. Unlike [close], it does so each time, and throws if there is none. */
+    public fun release(): Unit = free()
+
+    /**
+     * As [release]. The bytes are reused after the work submitted so far on the buffer's stream, on
+     * those of [recordUse], and on [stream], which need only reach [point] if that is given.
+     */
+    @JvmOverloads
+    public fun free(stream: AnyStream? = null, point: Long = 0, afterAllWork: Boolean = false) {
+        dropReference { putFreeOrder(stream, point, afterAllWork) }
+        Reference.reachabilityFence(stream)
+    }
+
+    /** As [release], but the buffer's own VkBuffer is destroyed instead of cached. */
+    public fun reclaim(): Unit = dropReference { BufferFree.reclaim.value = true }
+
+    /** Gives up ownership, and returns the address: for [Device.freeAddress], or C code to free. */
+    public fun detach(): Long {
+        check(root == null && size > 0 && !isWrapped) {
+            "cannot detach a crop, or an empty, mapped or adopted buffer: " +
+                "it could not be freed by its address"
+        }
+        if (cleanup.takeAllReferences() == 0) throw closed()
+        cleanup.disarm()
+        Reference.reachabilityFence(this)
+        return start
+    }
+
+    /** Drops the reference that the buffer began with. Closing again does nothing. */
+    override fun close() {
+        val references = cleanup.takeReferenceOnce()
+        if (references == 0) return
+        if (references == 1) cleanup.disarm()
+        freeHandle(cleanup.handle, cleanup.account)
+    }
+
+    override fun toString(): String {
+        val place = "${Memweir.formatSize(size)} on ${device.name}"
+        return listOfNotNull(place, tag?.let { "tag $it" }, "closed".takeIf { isClosed })
+            .joinToString(prefix = "Buffer(", postfix = ")")
+    }
+
+    internal fun open(): Long = if (cleanup.isLive) cleanup.handle else throw closed()
+
+    internal fun accountHandle() = cleanup.account
+
+    private fun closed() = IllegalStateException("use after close: the buffer was already freed")
+
+    private inline fun dropReference(order: Frame.() -> Unit): Unit = call(BufferFree) {
+        it.buffer.value = cleanup.handle
+        order()
+        val references = cleanup.takeReference()
+        if (references == 0) throw closed()
+        try {
+            send()
+        } catch (refusal: MemweirException) {
+            cleanup.putReferenceBack()
+            throw refusal
+        }
+        if (references == 1) cleanup.disarm()
+        cleanup.account?.endIfUnused()
+    }
+
+    private inline fun <R> info(read: Frame.(BufferInfo) -> R): R = call(BufferInfo) {
+        it.buffer.value = open()
+        send()
+        read(it)
+    }
+
+    private fun window(handle: Long, offset: Long, size: Int): Window {
+        val export = export(handle, offset, size.toLong(), cleanup.account)
+        return Window(export, size, device.handle, cleanup.account)
+    }
+
+    // The library syncs a handle that is mapped, and each view's mapping is its own.
+    private fun sync(invalidate: Boolean) {
+        val crop = cropHandle(open(), 0, size, exported = false)
+        try {
+            mapHandle(crop)
+            syncHandle(crop, invalidate)
+        } finally {
+            freeHandle(crop, cleanup.account)
+        }
+    }
+
+    private fun copy(direction: Transfer, host: ByteBuffer, offset: Long) {
+        val bytes = host.slice()
+        checkRange(offset, bytes.capacity().toLong())
+        transfer(direction, open(), offset, bytes)
+        host.position(host.limit())
+    }
+
+    private fun restAfter(offset: Long) = (size - offset).coerceIn(0, size)
+
+    private fun checkRange(offset: Long, length: Long) {
+        open()
+        if (notNegative(offset, "the offset") <= size - notNegative(length, "the size")) return
+        throw MemweirException(
+            ErrorCode.OUT_OF_RANGE,
+            "out of bounds: $length bytes at offset $offset of a buffer of $size bytes",
+        )
+    }
+
+    private fun keep(stream: Stream) = synchronized(cleanup) {
+        val known = otherStreams.orEmpty()
+        if (stream !in known) otherStreams = known.filterNot { it.isClosed } + stream
+    }
+
+    private companion object {
+        const val LARGEST_ARRAY = Int.MAX_VALUE - 8
+    }
+}

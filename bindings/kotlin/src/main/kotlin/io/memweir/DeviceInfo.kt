@@ -1,0 +1,64 @@
+package io.memweir
+
+/** A device that the library knows. [reason] says why it is unavailable. */
+public data class DeviceEntry(
+    val name: String,
+    val description: String,
+    val available: Boolean,
+    val reason: String?,
+)
+
+/** How a pool obtains its memory. */
+public enum class PoolMode {
+    /** Virtual memory: idle pages are reused under new addresses. */
+    PAGES,
+    BLOCKS,
+
+    /** The CUDA driver keeps the cache, and the budget limits active bytes. */
+    ASYNC,
+}
+
+/**
+ * How an open device works. The block settings are as they were set, or 0.
+ *
+ * @property fallbackReason Why the pool went from pages to blocks.
+ * @property granularityBytes The least physical memory that the pool obtains at once.
+ * @property vulkan The caller's objects or Memweir's own, to make pipelines and submit work with.
+ */
+public data class DeviceInfo(
+    val name: String,
+    val mode: PoolMode,
+    val fallbackReason: String?,
+    val hostAccessible: Boolean,
+    val granularityBytes: Long,
+    val budgetBytes: Long?,
+    val minBlockSize: Long,
+    val maxBlockSize: Long,
+    val maxBlockCount: Long,
+    val nearestMultiple: Long,
+    val vulkan: VulkanHandles?,
+)
+
+/**
+ * The Vulkan objects under a device, with 0 for none. Memweir cannot check that they are valid.
+ * What the caller lends must last until [Device.destroy] has returned.
+ *
+ * @property instance With the next two, of Vulkan 1.1 or later; else Memweir makes its own.
+ * @property queue For memory that is not mappable. Nobody else may use it during a transfer.
+ * @property timelineSemaphore This and the next three say what is enabled on the device.
+ * @property getInstanceProcAddr For all calls; by default the system loader's.
+ * @property allocationCallbacks The address of VkAllocationCallbacks, for all that Memweir creates.
+ */
+public data class VulkanHandles @JvmOverloads constructor(
+    val instance: Long = 0,
+    val physicalDevice: Long = 0,
+    val device: Long = 0,
+    val queue: Long = 0,
+    val queueFamily: Int = 0,
+    val timelineSemaphore: Boolean = false,
+    val bufferDeviceAddress: Boolean = false,
+    val memoryBudget: Boolean = false,
+    val externalMemoryHost: Boolean = false,
+    val getInstanceProcAddr: Long = 0,
+    val allocationCallbacks: Long = 0,
+)

@@ -1,0 +1,129 @@
+package io.memweir.internal
+
+import java.lang.ref.PhantomReference
+import java.lang.ref.Reference
+import java.lang.ref.ReferenceQueue
+import java.util.concurrent.TimeUnit
+import java.util.concurrent.atomic.AtomicInteger
+import java.util.concurrent.locks.LockSupport
+
+/** What ends an object's native side if that is dropped. It must not refer to the object. */
+internal abstract class Cleanup(owner: Any) : PhantomReference<Any>(owner, Cleaner.queue) {
+    // Guarded by the list.
+    var newer: Cleanup? = null
+    var older: Cleanup? = null
+    var isListed = false
+    var isClaimed = false
+
+    val list: CleanupList = Cleaner.listForThisThread()
+
+    /** Runs at most once, on any thread. */
+    abstract fun onDropped()
+
+    fun arm(owner: Any) {
+        list.add(this)
+        Reference.reachabilityFence(owner)
+        CleanerThread.ensureRunning()
+    }
+
+    /** The owner must be reachable until this returns. */
+    fun disarm() = list.remove(this)
+}
+
+/** Arms a cleanup. [clean] must not capture [owner]. */
+internal inline fun whenDropped(owner: Any, crossinline clean: () -> Unit): Cleanup =
+    object : Cleanup(owner) {
+        override fun onDropped() = clean()
+    }.apply { arm(owner) }
+
+/** Keeps armed cleanups reachable, without which the collector would not report them. */
+internal class CleanupList {
+    // A monitor takes an atomic instruction to leave as well, and this is on every buffer's way.
+    private val lock = AtomicInteger()
+    private var first: Cleanup? = null
+
+    fun add(cleanup: Cleanup) = locked {
+        cleanup.older = first
+        first?.newer = cleanup
+        first = cleanup
+        cleanup.isListed = true
+    }
+
+    fun remove(cleanup: Cleanup) = locked {
+        if (cleanup.isListed) {
+            if (first === cleanup) first = cleanup.older else cleanup.newer?.older = cleanup.older
+            cleanup.older?.newer = cleanup.newer
+            cleanup.newer = null
+            cleanup.older = null
+            cleanup.isListed = false
+        }
+    }
+
+    fun claim(cleanup: Cleanup): Boolean = locked {
+        (cleanup.isListed && !cleanup.isClaimed).also { cleanup.isClaimed = true }
+    }
+
+    fun contains(cleanup: Cleanup): Boolean = locked { cleanup.isListed }
+
+    fun isEmpty(): Boolean = locked { first == null }
+
+    fun dropped(): List<Cleanup> =
+        locked { generateSequence(first) { it.older }.filter { it.refersTo(null) }.toList() }
+
+    private inline fun <R> locked(body: () -> R): R {
+        while (!lock.compareAndSet(0, 1)) LockSupport.parkNanos(1000)
+        try {
+            return body()
+        } finally {
+            lock.setRelease(0)
+        }
+    }
+}
+
+/**
+ * Runs the cleanups of dropped objects. Unlike the JDK's cleaner it can be helped by the threads
+ * that allocate, so that it never falls behind them, and drained when memory runs out.
+ */
+internal object Cleaner {
+    private const val LISTS = 16
+    private val LONGEST_WAIT_NANOS = TimeUnit.SECONDS.toNanos(2)
+
+    val queue = ReferenceQueue<Any>()
+    private val lists = Array(LISTS) { CleanupList() }
+
+    fun listForThisThread() = lists[Thread.currentThread().id.toInt() and (LISTS - 1)]
+
+    fun isIdle(): Boolean = lists.all { it.isEmpty() }
+
+    /** Called before making one more object. It cleans two, and so gains ground. */
+    fun help() {
+        repeat(2) { clean(queue.poll() as Cleanup? ?: return) }
+    }
+
+    /** Collects garbage, and returns once all that was dropped has been cleaned. */
+    fun collect() {
+        System.gc()
+        // Not from the queue, which another of the JVM's threads fills in its own time.
+        val dropped = lists.flatMap { it.dropped() }
+        dropped.forEach(::clean)
+        // Limited, since a thread that is cleaning may be in a callback that waits for this one.
+        val start = System.nanoTime()
+        for (cleanup in dropped) {
+            while (cleanup.list.contains(cleanup)) {
+                if (System.nanoTime() - start > LONGEST_WAIT_NANOS) return
+                LockSupport.parkNanos(100_000)
+            }
+        }
+    }
+
+    fun clean(cleanup: Cleanup) {
+        if (!cleanup.list.claim(cleanup)) return
+        try {
+            cleanup.onDropped()
+        } catch (error: RuntimeException) {
+            warn("Memweir could not clean up after an object that was dropped", error)
+        } finally {
+            cleanup.disarm()
+        }
+    }
+}

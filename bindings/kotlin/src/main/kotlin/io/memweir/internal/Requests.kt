@@ -1,0 +1,137 @@
+package io.memweir.internal
+
+import io.memweir.Account
+import io.memweir.AnyStream
+import io.memweir.Buffer
+import io.memweir.CudaStream
+import io.memweir.Device
+import io.memweir.Properties
+import io.memweir.Stream
+import java.lang.ref.Reference
+import java.nio.ByteBuffer
+import java.nio.charset.Charset
+import java.nio.file.FileSystems
+import java.nio.file.Path
+
+// The calls that make a buffer, and the one that frees it in order.
+
+/** How the JVM itself turns a path into bytes. */
+private val PATH_CHARSET: Charset =
+    runCatching { Charset.forName(System.getProperty("sun.jnu.encoding")) }
+        .getOrDefault(Charsets.UTF_8)
+
+/** Names a stream in one of a call's two fields. */
+internal fun Frame.putStream(stream: AnyStream?, wrapped: Word, native: Word) = when (stream) {
+    null -> Unit
+    is Stream -> wrapped.value = stream.open()
+    is CudaStream -> native.value = stream.handle
+}
+
+internal fun Device.allocateBuffer(
+    size: Long,
+    alignment: Long,
+    stream: AnyStream?,
+    tag: String?,
+    account: Account?,
+    properties: Properties?,
+): Buffer {
+    Cleaner.help()
+    return call(DeviceAllocate) {
+        it.device.value = open()
+        it.size.value = notNegative(size, "the size")
+        it.alignment.value = notNegative(alignment, "the alignment")
+        putStream(stream, it.stream, it.nativeStream)
+        if (stream is CudaStream) it.captureGroup.value = stream.captureGroup
+        it.account.value = account?.open() ?: 0
+        it.tag.value = text(tag)
+        it.properties.value = propertiesStruct(properties)
+        // The cache is asked first, which needs no callback to be set up.
+        it.cachedOnly.value = true
+        send()
+        if (it.buffer.value == 0L) allocateOnMiss()
+        Buffer(this@allocateBuffer, it.buffer.value, size, it.address.value, tag, account, stream)
+    }
+}
+
+private fun Frame.allocateOnMiss() = Callbacks.reclaiming { context ->
+    DeviceAllocate.cachedOnly.value = false
+    DeviceAllocate.reclaim.value = context.trampolines.invoke
+    DeviceAllocate.reclaimContext.value = context.id
+    send()
+}
+
+internal fun Device.mapFileBuffer(
+    path: Path,
+    offset: Long,
+    size: Long?,
+    copyOnWrite: Boolean,
+    tag: String?,
+    account: Account?,
+): Buffer {
+    require(path.fileSystem == FileSystems.getDefault()) {
+        "cannot map ${path.toUri()}: it is not a file of the operating system"
+    }
+    Cleaner.help()
+    return call(DeviceMapFile) {
+        it.device.value = open()
+        it.path.value = text(path.toAbsolutePath().toString(), PATH_CHARSET)
+        it.offset.value = notNegative(offset, "the offset")
+        it.size.value = notNegative(size ?: 0, "the size")
+        it.sizeIsSet.value = size != null
+        it.copyOnWrite.value = copyOnWrite
+        it.account.value = account?.open() ?: 0
+        it.tag.value = text(tag)
+        send()
+        ownBuffer(it.buffer.value, tag, account)
+    }
+}
+
+internal fun Device.adoptBuffer(
+    source: ByteBuffer,
+    tag: String?,
+    account: Account?,
+    release: Runnable?,
+): Buffer {
+    require(source.isDirect) { "only a direct ByteBuffer can be adopted: the heap moves" }
+    Cleaner.help()
+    val held = source.slice()
+    val letGo = Runnable {
+        Reference.reachabilityFence(held)
+        release?.run()
+    }
+    val handle = Callbacks.lend("the release of adopted memory", null, letGo) { context ->
+        call(DeviceAdopt) {
+            it.device.value = open()
+            it.address.value = addressOf(held)
+            it.size.value = held.capacity().toLong()
+            it.readOnly.value = held.isReadOnly
+            it.release.value = context.trampolines.release
+            it.userContext.value = context.id
+            it.account.value = account?.open() ?: 0
+            it.tag.value = text(tag)
+            send()
+            it.buffer.value
+        }
+    }
+    return ownBuffer(handle, tag, account)
+}
+
+/** Takes over a new handle, whose size and address the library knows. */
+internal fun Device.ownBuffer(
+    handle: Long,
+    tag: String?,
+    account: Account?,
+    stream: Stream? = null,
+    root: Buffer? = null,
+): Buffer = call(BufferInfo) {
+    it.buffer.value = handle
+    send()
+    Buffer(this@ownBuffer, handle, it.size.value, it.address.value, tag, account, stream, root)
+}
+
+/** Fills in what a free waits for. The caller keeps the stream reachable. */
+internal fun Frame.putFreeOrder(stream: AnyStream?, point: Long, afterAllWork: Boolean) {
+    putStream(stream, BufferFree.stream, BufferFree.nativeStream)
+    BufferFree.point.value = notNegative(point, "the point")
+    BufferFree.afterAllWork.value = afterAllWork
+}
