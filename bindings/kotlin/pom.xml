@@ -119,6 +119,10 @@
                 <arg>-Werror</arg>
                 <arg>-Xexplicit-api=strict</arg>
                 <arg>-Xjdk-release=17</arg>
+                <!-- Linking each lambda and string template at run time slows the first call. -->
+                <arg>-Xlambdas=class</arg>
+                <arg>-Xsam-conversions=class</arg>
+                <arg>-Xstring-concat=inline</arg>
               </args>
             </configuration>
           </execution>

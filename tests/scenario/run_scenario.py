@@ -55,7 +55,7 @@ class Scenario:
         return [
             *map(int, dataclasses.astuple(stats)),
             *self.device.accounting_snapshot(),
-            self.device.failure_report().to_json(),
+            self.device.failure_report().to_json().replace(" ", ""),
         ]
 
     def run(self) -> None:

@@ -181,6 +181,9 @@ public class Device internal constructor(private val value: Long, public val isS
     public fun createStream(wait: StreamWait, release: Runnable? = null): Stream =
         Stream.create(this, wait, 0, release)
 
+    /** Goes around a CUDA graph capture on a [CudaStream], so that nothing here invalidates it. */
+    public fun announceCapture(): CaptureAnnouncement = CaptureAnnouncement(this)
+
     /** Makes a named budget. [reserve] is room set aside now, which nobody else can take. */
     @JvmOverloads
     public fun createAccount(name: String, limit: Long? = null, reserve: Long = 0): Account =

@@ -61,7 +61,7 @@ public class Executable internal constructor(
     private val handle: Long,
     private val indices: Map<String, Int>,
     private val sizes: LongArray,
-    private val isTemporary: BooleanArray,
+    private val kinds: List<BufferKind>,
 ) : AutoCloseable {
     private val isClosed = AtomicBoolean()
     private val cleanup = handle.let { handle -> whenDropped(this) { destroy(handle) } }
@@ -136,25 +136,28 @@ public class Executable internal constructor(
     @JvmOverloads
     public fun fits(
         device: Device,
-        bindings: Map<String, Buffer> = emptyMap(),
+        bind: Map<String, Buffer> = emptyMap(),
+        donate: Map<String, Buffer> = emptyMap(),
         hostDevice: Device? = null,
         stream: Stream? = null,
         account: Account? = null,
         properties: Properties? = null,
     ): Boolean = Loader(this, device, hostDevice, stream, null, account, properties)
-        .fits(tableOf(bindings))
+        .fits(tableOf(bind, donate))
 
     /**
      * Gets a buffer for each allocation, all or none.
      *
-     * @param bindings The caller's buffers for arguments, outputs and constants, by name. They are
-     * checked and held, and stay the caller's to close. To bind a donated argument donates it.
-     * @param hostDevice Serves the host space. It may be [device] itself.
+     * @param bind The caller's buffers for arguments, outputs and constants, by name. They are
+     * checked and held, and stay the caller's to close.
+     * @param donate The same, for arguments that an output takes over and so overwrites.
+     * @param hostDevice Serves the host space; by default the shared "host".
      */
     @JvmOverloads
     public fun load(
         device: Device,
-        bindings: Map<String, Buffer> = emptyMap(),
+        bind: Map<String, Buffer> = emptyMap(),
+        donate: Map<String, Buffer> = emptyMap(),
         hostDevice: Device? = null,
         stream: Stream? = null,
         tag: String? = null,
@@ -162,7 +165,7 @@ public class Executable internal constructor(
         properties: Properties? = null,
     ): LoadedExecutable {
         val loader = Loader(this, device, hostDevice, stream, tag, account, properties)
-        return LoadedExecutable(loader, tableOf(bindings))
+        return LoadedExecutable(loader, tableOf(bind, donate))
     }
 
     /** What was loaded stays usable, and so do the properties and [placement]. */
@@ -181,15 +184,22 @@ public class Executable internal constructor(
         return handle
     }
 
-    private fun tableOf(bindings: Map<String, Buffer>): Array<Buffer?> {
+    internal fun tableOf(bind: Map<String, Buffer>, donate: Map<String, Buffer>): Array<Buffer?> {
         val table = arrayOfNulls<Buffer>(allocations.size)
-        for ((name, buffer) in bindings) {
-            val index = placement(name).allocation
-            require(!isTemporary[indices.getValue(name)]) { "cannot bind the temporary $name" }
-            require(table[index].let { it == null || it === buffer }) {
-                "$name shares its allocation with another name, which is bound to another buffer"
+        for ((isDonated, given) in listOf(false to bind, true to donate)) {
+            for ((name, buffer) in given) {
+                val index = placement(name).allocation
+                val kind = kinds[indices.getValue(name)]
+                val fault = when {
+                    kind == BufferKind.TEMPORARY -> "it is a temporary"
+                    isDonated && kind != BufferKind.ARGUMENT -> "only an argument can be donated"
+                    !isDonated && allocations[index].donated -> "it is overwritten, so donate it"
+                    table[index] != null -> "it was given twice"
+                    else -> null
+                }
+                require(fault == null) { "cannot bind $name: $fault" }
+                table[index] = buffer
             }
-            table[index] = buffer
         }
         return table
     }

@@ -66,6 +66,9 @@ public class Hook private constructor(private val device: Device, private val bo
 
         fun removeLogSinks() = logSinks.values.forEach(::remove)
 
+        /** A sink that was removed is called until the driver calls under way have ended. */
+        fun anyLogSinkIsLeft(): Boolean = logSinks.isNotEmpty()
+
         private fun install(device: Device, add: AddHook, what: String, body: CallbackBody): Hook {
             val hook = Hook(device, body)
             // A hook's code usually refers to its device, which could then never be collected.

@@ -11,19 +11,7 @@ public class LoadedExecutable internal constructor(
 
     private var isClosed = false
     private val named = HashMap<String, Buffer>()
-    private var allocations: Array<Buffer>
-
-    init {
-        // Crops, so that the caller may close what it has bound.
-        val held = arrayOfNulls<Buffer>(bound.size)
-        try {
-            bound.forEachIndexed { index, buffer -> held[index] = buffer?.crop() }
-            allocations = loader.complete(held)
-        } catch (refusal: RuntimeException) {
-            held.forEach { it?.close() }
-            throw refusal
-        }
-    }
+    private var allocations = complete(bound) { null }
 
     /** A program's buffer, which is closed with this object. To keep it, [Buffer.crop] it. */
     @Synchronized
@@ -36,19 +24,27 @@ public class LoadedExecutable internal constructor(
     }
 
     /**
-     * Gives the outputs new memory, for a run that leaves the last one's results alone. Those that
-     * were cropped stay. An output that takes over an argument keeps its place.
+     * Prepares another run that leaves this one's outputs alone, if they were cropped. Outputs and
+     * donated arguments that are not given are allocated anew, and the rest stays. Look each buffer
+     * up again afterwards. If it throws, nothing has changed.
      */
     @Synchronized
-    public fun renewOutputs() {
+    @JvmOverloads
+    public fun renew(
+        bind: Map<String, Buffer> = emptyMap(),
+        donate: Map<String, Buffer> = emptyMap(),
+    ) {
         checkOpen()
         val before = allocations
-        val isOutput = { index: Int -> executable.allocations[index].kind == BufferKind.OUTPUT }
-        allocations = loader.complete(Array(before.size) { if (isOutput(it)) null else before[it] })
-        for (name in named.keys.filter { isOutput(executable.placement(it).allocation) }) {
-            named.remove(name)?.close()
+        allocations = complete(executable.tableOf(bind, donate)) { index ->
+            val isResult = executable.allocations[index].run {
+                donated || kind == BufferKind.OUTPUT
+            }
+            before[index].takeUnless { isResult }
         }
-        before.filterIndexed { index, _ -> isOutput(index) }.forEach(Buffer::close)
+        named.values.forEach(Buffer::close)
+        named.clear()
+        before.filterIndexed { index, old -> old !== allocations[index] }.forEach(Buffer::close)
     }
 
     @Synchronized
@@ -56,6 +52,18 @@ public class LoadedExecutable internal constructor(
         isClosed = true
         named.values.forEach(Buffer::close)
         allocations.forEach(Buffer::close)
+    }
+
+    private fun complete(bound: Array<Buffer?>, kept: (Int) -> Buffer?): Array<Buffer> {
+        // Crops, so that the caller may close what it has bound.
+        val held = arrayOfNulls<Buffer>(bound.size)
+        try {
+            bound.forEachIndexed { index, buffer -> held[index] = buffer?.crop() }
+            return loader.complete(Array(bound.size) { held[it] ?: kept(it) })
+        } catch (refusal: RuntimeException) {
+            held.forEach { it?.close() }
+            throw refusal
+        }
     }
 
     private fun checkOpen() = check(!isClosed) { "use after close: the executable was unloaded" }

@@ -12,6 +12,7 @@ import io.memweir.internal.Record
 import io.memweir.internal.call
 import io.memweir.internal.notNegative
 import java.time.Duration
+import java.util.function.BooleanSupplier
 
 /** A temporary lies in an arena or in an output not yet written; the others have allocations. */
 public enum class BufferKind { TEMPORARY, ARGUMENT, OUTPUT, CONSTANT }
@@ -42,8 +43,8 @@ public class Program @JvmOverloads constructor(
         val size: Long,
         val alignment: Long,
         val space: MemorySpace,
-        val lower: Long = 0,
-        val upper: Long = 0,
+        val lower: Long? = null,
+        val upper: Long? = null,
         val gaps: List<Gap> = emptyList(),
         val offset: Long? = null,
         val donor: Int? = null,
@@ -62,17 +63,20 @@ public class Program @JvmOverloads constructor(
     public fun argument(
         name: String,
         size: Long,
-        upper: Long = 0,
+        upper: Long? = null,
         alignment: Long = 0,
         space: MemorySpace = MemorySpace.DEVICE,
     ): Program = add(Entry(name, BufferKind.ARGUMENT, size, alignment, space, upper = upper))
 
-    /** A result, first written at [lower]. It may take over the argument that [donor] names. */
+    /**
+     * A result. Until [lower], when it is first written, temporaries may use its bytes. It takes
+     * over the memory of the argument that [donor] names, which has the same size.
+     */
     @JvmOverloads
     public fun output(
         name: String,
         size: Long,
-        lower: Long = 0,
+        lower: Long? = null,
         donor: String? = null,
         alignment: Long = 0,
         space: MemorySpace = MemorySpace.DEVICE,
@@ -116,16 +120,24 @@ public class Program @JvmOverloads constructor(
      * [Executable.verdict]. Interrupting the thread makes it throw with [ErrorCode.CANCELLED].
      *
      * @param workLimit In steps of a few nanoseconds. Unlike time, it gives the same plan each run.
+     * @param stop Asked about every 10 ms whether to make do with the best plan so far.
      */
     @JvmOverloads
     public fun compile(
         capacity: Long? = null,
         timeLimit: Duration? = null,
         workLimit: Long? = null,
+        stop: BooleanSupplier? = null,
     ): Executable {
         require(timeLimit?.isNegative != true) { "the time limit is negative: $timeLimit" }
         Library.load()
-        val poll = CallbackBody { _, _ -> if (Thread.currentThread().isInterrupted) CANCEL else 0 }
+        val poll = CallbackBody { _, _ ->
+            when {
+                Thread.currentThread().isInterrupted -> CANCEL
+                stop?.asBoolean == true -> FINISH
+                else -> CONTINUE
+            }
+        }
         val handle = Callbacks.during(poll, resultOnFailure = CANCEL) { context ->
             call(ExecutableCompile) {
                 val stride = ProgramBufferStruct.stride
@@ -155,7 +167,7 @@ public class Program @JvmOverloads constructor(
             handle = handle,
             indices = HashMap(indices),
             sizes = LongArray(entries.size) { entries[it].size },
-            isTemporary = BooleanArray(entries.size) { entries[it].kind == BufferKind.TEMPORARY },
+            kinds = entries.map { it.kind },
         )
     }
 
@@ -188,8 +200,8 @@ public class Program @JvmOverloads constructor(
             it.space.value = entry.space.ordinal
             it.size.value = entry.size
             it.alignment.value = entry.alignment
-            it.lower.value = entry.lower
-            it.upper.value = entry.upper
+            it.lower.value = entry.lower ?: Long.MIN_VALUE
+            it.upper.value = entry.upper ?: Long.MAX_VALUE
             it.gaps.value = if (entry.gaps.isEmpty()) 0 else gaps.address
             it.numGaps.value = entry.gaps.size.toLong()
             it.offset.value = entry.offset ?: 0
@@ -200,7 +212,9 @@ public class Program @JvmOverloads constructor(
     }
 
     internal companion object {
-        /** `MW_CompileAction_CANCEL`. */
+        // MW_CompileAction.
+        internal const val CONTINUE = 0L
+        internal const val FINISH = 1L
         internal const val CANCEL = 2L
         private val LONGEST_LIMIT = Duration.ofDays(36_500)
     }

@@ -131,7 +131,7 @@ public data class DeviceMemoryFailureReport(
     val lastPoolReservedCurrentBytes: Long,
     val lastPoolUsedCurrentBytes: Long,
 ) {
-    /** One JSON object, with the keys that C and Python give it. */
+    /** One JSON object, as the C interface gives it. */
     public fun toJson(): String = listOf(
         "device_ordinal" to deviceOrdinal,
         "callback_installed" to callbackInstalled,
@@ -144,7 +144,7 @@ public data class DeviceMemoryFailureReport(
         "last_failed_allocation_bytes" to lastFailedAllocationBytes,
         "last_pool_reserved_current_bytes" to lastPoolReservedCurrentBytes,
         "last_pool_used_current_bytes" to lastPoolUsedCurrentBytes,
-    ).joinToString(prefix = "{", postfix = "}") { (key, value) -> "\"$key\": $value" }
+    ).joinToString(",", "{", "}") { (key, value) -> "\"$key\":$value" }
 }
 
 /**

@@ -19,29 +19,6 @@ import java.util.concurrent.atomic.AtomicBoolean
 /** What an allocation, a use or a free can be ordered on. */
 public sealed interface AnyStream
 
-/**
- * A CUstream whose end the caller does not know, as one that a framework owns. Its handle is used
- * only within each call that it is given to. Else prefer [Device.createStream].
- *
- * @property captureGroup Graph captures on this stream with the same number, if that is not 0,
- * share their memory, and so must not run at the same time.
- */
-public data class CudaStream @JvmOverloads constructor(
-    val handle: Long,
-    val captureGroup: Long = 0,
-) : AnyStream {
-    init {
-        require(handle != 0L) { "the CUDA stream 0 is ambiguous: use LEGACY or PER_THREAD" }
-    }
-
-    public companion object {
-        @JvmField public val LEGACY: CudaStream = CudaStream(1)
-
-        /** The default stream of whichever thread makes a call. */
-        @JvmField public val PER_THREAD: CudaStream = CudaStream(2)
-    }
-}
-
 /** Tells the pool how far a stream's work has come. Several threads may call it at once. */
 public fun interface StreamWait {
     /** Blocks until the work reaches [point] or the time is up, and gives the point reached. */

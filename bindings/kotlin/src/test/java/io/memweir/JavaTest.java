@@ -43,7 +43,7 @@ class JavaTest {
   @Test
   void programsAreChained() {
     try (Device device = Memweir.openDevice("sim");
-        Executable executable = new Program().argument("x", 8).output("y", 8, 0, "x").compile();
+        Executable executable = new Program().argument("x", 8).output("y", 8, null, "x").compile();
         LoadedExecutable loaded = executable.load(device)) {
       assertTrue(executable.fits(device));
       assertEquals(loaded.get("x").getAddress(), loaded.get("y").getAddress());

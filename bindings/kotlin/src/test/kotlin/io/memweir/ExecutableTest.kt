@@ -81,6 +81,31 @@ class ExecutableTest {
         }
     }
 
+    @Test
+    fun `a stop makes do with the first plan, and its exception is the caller's`() {
+        var asked = 0
+        layer().compile(stop = { ++asked > 0 }).use { assertTrue(asked > 0 && it.arenaBytes > 0) }
+        throwsWith<IllegalStateException>("enough") { layer().compile(stop = { error("enough") }) }
+    }
+
+    @Test
+    fun `an argument that is overwritten must be donated`() = withDevice("sim") { device ->
+        layer().output("next", 4000, donor = "x").compile().use { executable ->
+            device.allocate(4000).use { x ->
+                val given = mapOf("x" to x)
+                throwsWith<IllegalArgumentException>("donate it") { executable.load(device, given) }
+                executable.load(device, donate = given).use { loaded ->
+                    assertEquals(x.address, loaded["next"].address)
+                    loaded.renew(donate = mapOf("x" to loaded["next"]))
+                    assertEquals(x.address, loaded["x"].address)
+                    loaded.renew()
+                    assertNotEquals(x.address, loaded["x"].address)
+                }
+            }
+        }
+        assertEquals(0, device.requested)
+    }
+
     @OnEveryDevice
     fun `loading allocates what is not bound, and holds what is`(name: String) =
         withDevice(name) { device ->
@@ -105,7 +130,7 @@ class ExecutableTest {
             executable.load(device).use { loaded ->
                 val arena = loaded["first"].address
                 loaded["y"].crop().use { kept ->
-                    loaded.renewOutputs()
+                    loaded.renew()
                     assertNotEquals(kept.address, loaded["y"].address)
                     assertEquals(arena, loaded["first"].address)
                 }
@@ -119,6 +144,9 @@ class ExecutableTest {
     fun `the host space comes from its own device`() = withDevice("sim") { device ->
         withDevice("host") { host ->
             layer().output("log", 60, space = MemorySpace.HOST).compile().use { executable ->
+                executable.load(device).use {
+                    assertEquals(Memweir.device("host"), it["log"].device)
+                }
                 executable.load(device, hostDevice = host).use {
                     assertEquals(host to 60L, it["log"].device to host.requested)
                 }
@@ -136,7 +164,7 @@ class ExecutableTest {
             }
             device.allocate(10).use { short ->
                 assertThrows<MemweirException> { executable.load(device, mapOf("x" to short)) }
-                throwsWith<IllegalArgumentException>("temporary first") {
+                throwsWith<IllegalArgumentException>("first: it is a temporary") {
                     executable.load(device, mapOf("first" to short))
                 }
             }

@@ -134,7 +134,11 @@ class LayoutTest {
             "MW_MemorySpace" to numbered(MemorySpace.entries),
             "MW_Verdict" to numbered(Verdict.entries),
             "MW_CompileAction" to
-                mapOf("CONTINUE" to 0L, "FINISH" to 1L, "CANCEL" to Program.CANCEL),
+                mapOf(
+                    "CONTINUE" to Program.CONTINUE,
+                    "FINISH" to Program.FINISH,
+                    "CANCEL" to Program.CANCEL,
+                ),
         )
         val inC = enums.mapValues { (type, members) ->
             members.associate { it.removePrefix("${type}_") to compiled[it] }

@@ -18,7 +18,7 @@ class ProcessTest {
     @TempDir lateinit var folder: Path
 
     private fun load(vararg options: String, environment: Map<String, Any> = emptyMap()) =
-        runJava(*options, "io.memweir.programs.Load", environment = environment).clean().trim()
+        runJava(*options, "io.memweir.programs.Load", environment = environment).clean().trim().lines()
 
     private fun altered(fault: String) = compileC(
         Project.root.resolve("tests/python/altered_library.c"),
@@ -42,9 +42,9 @@ class ProcessTest {
     @Test
     fun `a property names another library, but a loaded one comes first`() {
         val copy = Project.library.copyTo(folder.resolve("another copy.so"))
-        assertEquals("$copy", load("-Dmemweir.library=$copy"))
+        assertEquals("$copy", load("-Dmemweir.library=$copy").first())
         val preloaded = mapOf("LD_PRELOAD" to Project.library)
-        assertEquals("${Project.library}", load("-Dmemweir.library=$copy", environment = preloaded))
+        assertEquals("${Project.library}", load("-Dmemweir.library=$copy", environment = preloaded).first())
     }
 
     @Test
@@ -56,27 +56,31 @@ class ProcessTest {
             compileC(source, folder.resolve("foreign.so"), "-shared", "-fPIC") to "not Memweir",
         )
         for ((file, reason) in reasons) {
-            val output = load("-Dmemweir.library=$file")
+            val (output, again) = load("-Dmemweir.library=$file")
+            assertEquals(output, again)
             for (part in listOf("UNAVAILABLE", "$file", reason)) assertContains(output, part)
         }
-        assertContains(load("-Dos.arch=x86_64"), "the jar has none for linux-x86_64")
+        assertContains(load("-Dos.arch=x86_64").first(), "the jar has none for linux-x86_64")
     }
 
     @ParameterizedTest
     @ValueSource(strings = ["OTHER_MAJOR_VERSION", "SHORT_TABLE"])
     fun `an incompatible library is refused`(fault: String) {
         val library = altered(fault)
-        val output = load("-Dmemweir.library=$library")
+        val output = load("-Dmemweir.library=$library").first()
         assertContains(output, "FAILED_PRECONDITION $library has interface version")
     }
 
     @Test
     fun `a hundred exits with live buffers and pending frees are clean`() {
         val endings = listOf("return", "exit", "daemons", "late")
-        inParallel(100, threads = Runtime.getRuntime().availableProcessors()) { run ->
+        inParallel(100, threads = Runtime.getRuntime().availableProcessors() + 1) { run ->
             val device = if (run < 8) "vulkan:0" else listOf("host", "sim", "sim-blocks")[run % 3]
-            val outcome = runJava("io.memweir.programs.Exit", device, endings[run % 4])
-            assertEquals("ready\n", outcome.clean(), "run $run")
+            val ending = if (run == 8) "delayed" else endings[run % 4]
+            val outcome = runJava("io.memweir.programs.Exit", device, ending)
+            // JNA complains about a wait that comes after the JVM has gone.
+            val errors = outcome.errors.lines().filterNot { ending == "delayed" && "attach" in it }
+            assertEquals(Outcome(0, "ready\n", ""), outcome.copy(errors = errors.joinToString("")), ending)
         }
     }
 
@@ -86,7 +90,9 @@ class ProcessTest {
         inParallel(2) { isShared ->
             val outer = listOf(placeOf(javaClass)) + listOf(jna).take(isShared)
             val inner = (classPath() - outer.drop(1).toSet()).toTypedArray()
-            val outcome = runJava("io.memweir.programs.Unload", *inner, classPath = outer)
+            // Else JNA runs ldconfig, and the JDK's thread for that lingers for a minute.
+            val option = "-Djna.platform.library.path=$folder"
+            val outcome = runJava(option, "io.memweir.programs.Unload", *inner, classPath = outer)
             assertEquals("collected\n", outcome.clean())
         }
     }

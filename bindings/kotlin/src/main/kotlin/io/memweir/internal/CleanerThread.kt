@@ -63,7 +63,10 @@ internal object CleanerThread {
         isExiting = true
         cleaner.interrupt()
         Hook.removeLogSinks()
-        cleaner.join(LINGER_MILLIS)
+        repeat(LINGER_MILLIS.toInt()) {
+            if (!cleaner.isAlive && !Hook.anyLogSinkIsLeft()) return
+            Thread.sleep(1)
+        }
     }
 
     private inline fun changeShutdownHooks(change: Runtime.() -> Unit) {

@@ -5,6 +5,7 @@ import io.memweir.Buffer
 import io.memweir.Device
 import io.memweir.Executable
 import io.memweir.MemorySpace
+import io.memweir.Memweir
 import io.memweir.Properties
 import io.memweir.Stream
 import java.lang.ref.Reference
@@ -13,12 +14,17 @@ import java.lang.ref.Reference
 internal class Loader(
     val executable: Executable,
     private val device: Device,
-    private val hostDevice: Device?,
+    hostDevice: Device?,
     private val stream: Stream?,
     private val tag: String?,
     private val account: Account?,
     private val properties: Properties?,
 ) {
+    private val hostDevice = hostDevice ?: when {
+        executable.allocations.any { it.space == MemorySpace.HOST } -> Memweir.device("host")
+        else -> null
+    }
+
     fun fits(table: Array<Buffer?>): Boolean = call(ExecutableLoad) {
         put(table)
         it.dryRun.value = true

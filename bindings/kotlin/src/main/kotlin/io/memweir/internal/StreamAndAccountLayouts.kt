@@ -64,3 +64,8 @@ internal object AccountStats : Call("MW_Account_Stats") {
     val numFrees = word()
     val numOom = word()
 }
+
+internal object DeviceAnnounceCapture : Call("MW_Device_AnnounceCapture") {
+    val device = word()
+    val ended = flag()
+}

@@ -42,10 +42,16 @@ internal class Trampolines private constructor() {
             anyWereMade = true
         }
 
-        /** JNA frees collected callbacks only after the next use of its weak table. This is one. */
+        /** Undoes the two ways in which JNA would keep our class loader after the last callback. */
         @Synchronized
         fun letJnaForget() {
-            if (anyWereMade) CallbackReference.getCallback(NativeCallback::class.java, Pointer(1))
+            if (!anyWereMade) return
+            // It frees collected callbacks only after the next use of its weak table. This is one.
+            CallbackReference.getCallback(NativeCallback::class.java, Pointer(1))
+            // Its weak table of options by class has entries that refer to their own keys.
+            for (type in listOf(Trampoline::class.java, NativeCallback::class.java)) {
+                Native.getLibraryOptions(type).values.removeIf { it is Class<*> }
+            }
         }
 
         private fun publish(callback: NativeCallback): Long {

@@ -49,9 +49,13 @@ public final class Unload {
       if (thread.getName().equals("JNA Cleaner")) {
         Class<?> type = thread.getClass().getEnclosingClass();
         var first = type.getDeclaredField("firstCleanable");
+        var own = type.getDeclaredField("cleanerThread");
         first.setAccessible(true);
-        if (first.get(type.getMethod("getCleaner").invoke(null)) == null) {
+        own.setAccessible(true);
+        Object cleaner = type.getMethod("getCleaner").invoke(null);
+        if (first.get(cleaner) == null) {
           thread.interrupt();
+          own.set(cleaner, null);
         }
       }
     }

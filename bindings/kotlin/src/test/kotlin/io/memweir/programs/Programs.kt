@@ -14,7 +14,7 @@ import kotlin.system.exitProcess
 
 // Programs that the tests run in JVMs of their own.
 
-/** Prints the library's path, or why there is none. */
+/** Prints the library's path, or why there is none, twice. */
 object Load {
     private fun attempt(use: () -> Unit) = try {
         use()
@@ -25,9 +25,8 @@ object Load {
 
     @JvmStatic
     fun main(arguments: Array<String>) {
-        val first = attempt { Memweir.device("host").allocate(1).close() }
-        check(first == attempt { Memweir.devices() })
-        println(first)
+        println(attempt { Memweir.device("host").allocate(1).close() })
+        println(attempt { Memweir.devices() })
     }
 }
 
@@ -74,11 +73,16 @@ object Exit {
     @JvmStatic
     fun main(arguments: Array<String>) {
         val (name, ending) = arguments
-        val device = Memweir.device(name, "idle_release_ms" to 1)
+        // The idle-release thread polls waits, and one that finds the JVM halted delays the exit.
+        val hasWait = ending == "return" || ending == "delayed"
+        val device = Memweir.device(name, "idle_release_ms" to if (ending == "return") 0 else 1)
         device.addLogSink {}
         device.addFailureHandler { _, _ -> false }
         val account = device.createAccount("model")
-        val streams = listOf(device.createStream(), device.createStream(wait = { _, _ -> 0 }))
+        val streams = listOfNotNull(
+            device.createStream(),
+            if (hasWait) device.createStream(wait = { _, _ -> 0 }) else null,
+        )
         for (stream in streams) account.allocate(1000, stream = stream).use { stream.submit() }
         val buffer = account.allocate(1 shl 20)
         live.addAll(streams + buffer)
