@@ -175,7 +175,8 @@ void Executable_Load(MW_Executable_Load_Args& args) {
       .request = {.tag = OptionalText(args.tag),
                   .reclaim = args.reclaim,
                   .reclaim_context = args.reclaim_context,
-                  .properties = args.properties != nullptr ? &properties : nullptr}};
+                  .properties = args.properties != nullptr ? &properties : nullptr,
+                  .stream_handle = args.native_stream}};
   const plan::Needs needs = plan::Load(*executable, destination, table, args.dry_run);
   for (size_t index = 0; index < table.size() && !args.dry_run; ++index) {
     args.allocations[index] = Wrap<MW_Buffer>(table[index]);
