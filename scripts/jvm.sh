@@ -12,7 +12,7 @@ binding=(--file bindings/kotlin/pom.xml "-Drevision=$version")
 clean_jvm() { rm -rf build/jvm examples/jvm/target; }
 
 build_plain_library() {
-  need_system compiler cmake ninja vulkan jdk maven
+  need_system compiler cmake ninja python vulkan jdk maven
   step "Building the library and the jar"
   configure plain -DCMAKE_BUILD_TYPE=Release
   cmake --build build/plain --target memweir
@@ -25,7 +25,7 @@ run_jar() {
   step "Built build/jvm/memweir-$version.jar, and installed it as io.memweir:memweir:$version"
 }
 
-# It needs the library in build/plain, and the Python package in .venv.
+# It needs the library and the stand-in CUDA driver in build/plain, and memweir in .venv.
 jvm_tests() {
   step "JVM tests"
   clean_jvm

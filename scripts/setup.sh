@@ -109,19 +109,26 @@ need_python_packages() {
     --constraint scripts/constraints.txt "$@"
 }
 
+# For cuda.h alone, as in pyproject.toml. CMake prefers an installed toolkit.
+need_cuda_headers() {
+  need_python_packages \
+    "nvidia-cuda-runtime>=13; platform_machine == 'x86_64' or platform_machine == 'aarch64'"
+}
+
 # pip_install_project TREE REQUIREMENT. Without isolation the tree can be kept between runs, so
 # that only what has changed is compiled again.
 pip_install_project() {
   step "Building Memweir and installing it in .venv"
   need_python_packages pybind11 scikit-build-core
+  need_cuda_headers
   SKBUILD_BUILD_DIR=build/$1 need_python_packages --no-build-isolation "$2"
 }
 
 install_memweir() { pip_install_project wheel .; }
 
-# install_memweir_for_development [FURTHER_EXTRA]
-install_memweir_for_development() {
-  CMAKE_ARGS=-DMEMWEIR_WARNINGS_AS_ERRORS=ON pip_install_project wheel-strict ".[dev${1:+,$1}]"
+# install_memweir_with EXTRAS
+install_memweir_with() {
+  CMAKE_ARGS=-DMEMWEIR_WARNINGS_AS_ERRORS=ON pip_install_project wheel-strict ".[$1]"
 }
 
 # The allocators that the benchmark compares with. They are optional, so this never fails.

@@ -57,7 +57,7 @@ public class Buffer internal constructor(
     // Like the account and the stream, these must not be cleaned while the buffer lives.
     private var otherStreams: List<Stream>? = null
 
-    private var wholeView: WholeView? = null
+    @Volatile private var wholeView: WholeView? = null
 
     private class WholeView(root: ByteBuffer, val isReadOnly: Boolean) :
         WeakReference<ByteBuffer>(root)

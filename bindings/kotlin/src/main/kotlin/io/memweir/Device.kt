@@ -156,6 +156,7 @@ public class Device internal constructor(private val value: Long, public val isS
     /**
      * Counts the remaining bytes of a direct ByteBuffer as wrapped, without a copy. It is held
      * until the buffer is freed and its work has finished. Then [release] runs, on any thread.
+     * Nothing else, such as the close of an arena, may free that memory before.
      */
     @JvmOverloads
     public fun adopt(

@@ -139,7 +139,7 @@ public class Executable internal constructor(
         bind: Map<String, Buffer> = emptyMap(),
         donate: Map<String, Buffer> = emptyMap(),
         hostDevice: Device? = null,
-        stream: Stream? = null,
+        stream: AnyStream? = null,
         account: Account? = null,
         properties: Properties? = null,
     ): Boolean = Loader(this, device, hostDevice, stream, null, account, properties)
@@ -159,7 +159,7 @@ public class Executable internal constructor(
         bind: Map<String, Buffer> = emptyMap(),
         donate: Map<String, Buffer> = emptyMap(),
         hostDevice: Device? = null,
-        stream: Stream? = null,
+        stream: AnyStream? = null,
         tag: String? = null,
         account: Account? = null,
         properties: Properties? = null,

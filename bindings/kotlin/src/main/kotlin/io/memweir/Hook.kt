@@ -6,12 +6,12 @@ import io.memweir.internal.Callbacks
 import io.memweir.internal.DeviceAddFailureHandler
 import io.memweir.internal.DeviceAddLogSink
 import io.memweir.internal.Errors
-import io.memweir.internal.HookRemove
 import io.memweir.internal.LogRecordStruct
+import io.memweir.internal.LogSinks
 import io.memweir.internal.call
 import io.memweir.internal.readAt
+import io.memweir.internal.removeHook
 import java.lang.ref.WeakReference
-import java.util.concurrent.ConcurrentHashMap
 
 /** Runs on the thread whose request is about to fail. Several threads may be in it at once. */
 public fun interface FailureHandler {
@@ -45,13 +45,10 @@ public class Hook private constructor(private val device: Device, private val bo
 
     /** Takes it off the device. A call under way on another thread may still finish. */
     override fun close() {
-        if (device.hooks.remove(this)) remove(handle)
+        if (device.hooks.remove(this)) removeHook(handle)
     }
 
     internal companion object {
-        /** The handles of the sinks that the library still has, by a key of their own. */
-        private val logSinks = ConcurrentHashMap<Any, Long>()
-
         fun add(device: Device, handler: FailureHandler): Hook =
             install(device, DeviceAddFailureHandler, "a failure handler") { error, retries ->
                 val details = Errors.outOfMemory(error)
@@ -64,19 +61,15 @@ public class Hook private constructor(private val device: Device, private val bo
                 1
             }
 
-        fun removeLogSinks() = logSinks.values.forEach(::remove)
-
-        /** A sink that was removed is called until the driver calls under way have ended. */
-        fun anyLogSinkIsLeft(): Boolean = logSinks.isNotEmpty()
-
         private fun install(device: Device, add: AddHook, what: String, body: CallbackBody): Hook {
             val hook = Hook(device, body)
             // A hook's code usually refers to its device, which could then never be collected.
             val weakHook = WeakReference(hook)
             val viaHook = CallbackBody { one, two -> weakHook.get()?.body?.run(one, two) ?: 0 }
-            if (add === DeviceAddLogSink) logSinks[weakHook] = 0
+            if (add === DeviceAddLogSink) LogSinks.handles[weakHook] = 0
+            val forget = Runnable { LogSinks.handles -= weakHook }
             try {
-                hook.handle = Callbacks.lend(what, viaHook, { logSinks -= weakHook }) { context ->
+                hook.handle = Callbacks.lend(what, viaHook, forget) { context ->
                     device.call(add) {
                         it.device.value = device.open()
                         it.callback.value = context.trampolines.invoke
@@ -87,17 +80,12 @@ public class Hook private constructor(private val device: Device, private val bo
                     }
                 }
             } catch (refusal: RuntimeException) {
-                logSinks -= weakHook
+                forget.run()
                 throw refusal
             }
-            logSinks.replace(weakHook, hook.handle)
+            LogSinks.handles.replace(weakHook, hook.handle)
             device.hooks += hook
             return hook
-        }
-
-        private fun remove(handle: Long): Unit = call(HookRemove) {
-            it.hook.value = handle
-            Errors.checkEnded(trySend())
         }
 
         private fun logRecordAt(address: Long) = LogRecordStruct.readAt(address) {

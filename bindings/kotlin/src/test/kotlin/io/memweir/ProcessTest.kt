@@ -17,8 +17,11 @@ import kotlin.io.path.writeText
 class ProcessTest {
     @TempDir lateinit var folder: Path
 
-    private fun load(vararg options: String, environment: Map<String, Any> = emptyMap()) =
-        runJava(*options, "io.memweir.programs.Load", environment = environment).clean().trim().lines()
+    private fun load(vararg options: String, environment: Map<String, Any> = emptyMap()) = runJava(
+        *options,
+        "io.memweir.programs.Load",
+        environment = environment,
+    ).clean().trim().lines()
 
     private fun altered(fault: String) = compileC(
         Project.root.resolve("tests/python/altered_library.c"),
@@ -44,7 +47,10 @@ class ProcessTest {
         val copy = Project.library.copyTo(folder.resolve("another copy.so"))
         assertEquals("$copy", load("-Dmemweir.library=$copy").first())
         val preloaded = mapOf("LD_PRELOAD" to Project.library)
-        assertEquals("${Project.library}", load("-Dmemweir.library=$copy", environment = preloaded).first())
+        assertEquals(
+            "${Project.library}",
+            load("-Dmemweir.library=$copy", environment = preloaded).first(),
+        )
     }
 
     @Test
@@ -80,7 +86,11 @@ class ProcessTest {
             val outcome = runJava("io.memweir.programs.Exit", device, ending)
             // JNA complains about a wait that comes after the JVM has gone.
             val errors = outcome.errors.lines().filterNot { ending == "delayed" && "attach" in it }
-            assertEquals(Outcome(0, "ready\n", ""), outcome.copy(errors = errors.joinToString("")), ending)
+            assertEquals(
+                Outcome(0, "ready\n", ""),
+                outcome.copy(errors = errors.joinToString("")),
+                ending,
+            )
         }
     }
 

@@ -122,6 +122,8 @@ internal object Cleaner {
             cleanup.onDropped()
         } catch (error: RuntimeException) {
             warn("Memweir could not clean up after an object that was dropped", error)
+        } catch (_: LinkageError) {
+            // The class loader was closed. That leaks this object, and must not stop the thread.
         } finally {
             cleanup.disarm()
         }

@@ -1,6 +1,5 @@
 package io.memweir.internal
 
-import io.memweir.Hook
 import java.security.PrivilegedAction
 
 /**
@@ -13,6 +12,9 @@ internal object CleanerThread {
     @Volatile private var isRunning = false
 
     @Volatile private var isExiting = false
+
+    // Its class is loaded now, since by the exit a container may have closed the class loader.
+    private val logSinks = LogSinks
 
     fun ensureRunning() {
         if (!isRunning) start()
@@ -62,9 +64,9 @@ internal object CleanerThread {
     private fun stopForExit(cleaner: Thread) {
         isExiting = true
         cleaner.interrupt()
-        Hook.removeLogSinks()
+        logSinks.removeAll()
         repeat(LINGER_MILLIS.toInt()) {
-            if (!cleaner.isAlive && !Hook.anyLogSinkIsLeft()) return
+            if (!cleaner.isAlive && logSinks.areGone()) return
             Thread.sleep(1)
         }
     }

@@ -101,4 +101,5 @@ internal object ExecutableLoad : Call("MW_Executable_Load") {
     val fits = flag()
     val neededBytes = word()
     val hostNeededBytes = word()
+    val nativeStream = word()
 }

@@ -58,3 +58,9 @@ internal fun Any.closeDeviceHandle(device: Long): Unit = call(DeviceClose) {
     it.device.value = device
     Errors.checkEnded(trySend())
 }
+
+/** Removes a hook, which may have gone with its device. */
+internal fun Any.removeHook(hook: Long): Unit = call(HookRemove) {
+    it.hook.value = hook
+    Errors.checkEnded(trySend())
+}

@@ -91,11 +91,17 @@ private class DynamicLinker : AutoCloseable {
     private val process = NativeLibrary.getProcess(mapOf("owner" to this))
     private val dlerror = process.getFunction("dlerror")
 
+    init {
+        // The JVM links a native method on its first use, by a dlsym that frees dlerror's text. So
+        // the way in which that text is read is taken once beforehand.
+        process.getFunction("strerror").invokeString(arrayOf(0), false)
+    }
+
     fun open(path: String, flags: Int): Pointer? = invoke("dlopen", path, flags)
 
     fun symbol(library: Pointer, name: String): Pointer? = invoke("dlsym", library, name)
 
-    fun error(): String = dlerror.invokePointer(null)?.getString(0) ?: "no reason was given"
+    fun error(): String = dlerror.invokeString(null, false) ?: "no reason was given"
 
     fun fileOf(symbol: Pointer): String {
         val info = LongArray(4) // A Dl_info, which starts with the file's name.

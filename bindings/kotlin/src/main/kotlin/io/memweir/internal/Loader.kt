@@ -1,13 +1,13 @@
 package io.memweir.internal
 
 import io.memweir.Account
+import io.memweir.AnyStream
 import io.memweir.Buffer
 import io.memweir.Device
 import io.memweir.Executable
 import io.memweir.MemorySpace
 import io.memweir.Memweir
 import io.memweir.Properties
-import io.memweir.Stream
 import java.lang.ref.Reference
 
 /** Where an executable's allocations come from. A table has an entry for each, null if unbound. */
@@ -15,7 +15,7 @@ internal class Loader(
     val executable: Executable,
     private val device: Device,
     hostDevice: Device?,
-    private val stream: Stream?,
+    private val stream: AnyStream?,
     private val tag: String?,
     private val account: Account?,
     private val properties: Properties?,
@@ -53,7 +53,7 @@ internal class Loader(
         args.hostDevice.value = hostDevice?.open() ?: 0
         args.allocations.value = handles.address
         args.numAllocations.value = table.size.toLong()
-        args.stream.value = stream?.open() ?: 0
+        putStream(stream, args.stream, args.nativeStream)
         args.account.value = account?.open() ?: 0
         args.properties.value = propertiesStruct(properties)
         args.tag.value = text(tag)

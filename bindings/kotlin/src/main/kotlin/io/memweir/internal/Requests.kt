@@ -121,7 +121,7 @@ internal fun Device.ownBuffer(
     handle: Long,
     tag: String?,
     account: Account?,
-    stream: Stream? = null,
+    stream: AnyStream? = null,
     root: Buffer? = null,
 ): Buffer = call(BufferInfo) {
     it.buffer.value = handle

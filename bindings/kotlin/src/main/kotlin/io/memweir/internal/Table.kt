@@ -65,6 +65,7 @@ internal val FUNCTIONS = listOf(
     "MW_Buffer_Clear",
     "MW_Measurement_Start",
     "MW_Measurement_Read",
+    "MW_Device_AnnounceCapture",
     "MW_Executable_Compile",
     "MW_Executable_Destroy",
     "MW_Executable_Info",

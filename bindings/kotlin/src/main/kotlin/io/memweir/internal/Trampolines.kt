@@ -39,7 +39,11 @@ internal class Trampolines private constructor() {
         @Synchronized
         fun get(): Trampolines = current.get() ?: Trampolines().also {
             current = WeakReference(it)
-            anyWereMade = true
+            if (!anyWereMade) {
+                anyWereMade = true
+                // A rehearsal: when it matters, a container may have closed the class loader.
+                letJnaForget()
+            }
         }
 
         /** Undoes the two ways in which JNA would keep our class loader after the last callback. */
@@ -49,8 +53,8 @@ internal class Trampolines private constructor() {
             // It frees collected callbacks only after the next use of its weak table. This is one.
             CallbackReference.getCallback(NativeCallback::class.java, Pointer(1))
             // Its weak table of options by class has entries that refer to their own keys.
-            for (type in listOf(Trampoline::class.java, NativeCallback::class.java)) {
-                Native.getLibraryOptions(type).values.removeIf { it is Class<*> }
+            for (type in arrayOf(Trampoline::class.java, NativeCallback::class.java)) {
+                Native.getLibraryOptions(type).values.remove(type)
             }
         }
 

@@ -35,11 +35,12 @@ public final class Unload {
             return super.loadClass(name, resolve);
           }
         };
-    ClassLoader loader = new URLClassLoader(urls, withoutTests);
+    URLClassLoader loader = new URLClassLoader(urls, withoutTests);
     Thread.currentThread().setContextClassLoader(loader);
     Object tenant = loader.loadClass("io.memweir.programs.Tenant").getConstructor().newInstance();
     ((Runnable) tenant).run();
     Thread.currentThread().setContextClassLoader(null);
+    loader.close();
     return new WeakReference<>(loader);
   }
 

@@ -5,6 +5,7 @@ import io.memweir.CudaStream
 import io.memweir.Device
 import io.memweir.MemorySource
 import io.memweir.Memweir
+import io.memweir.Program
 
 /** Uses cuda:0 as an application with CUDA code of its own does. Arguments: STAND_IN MODE. */
 object OverCuda {
@@ -43,6 +44,10 @@ object OverCuda {
             device.allocate(SIZE, raw).use { launch(raw.handle, it.address) }
             device.allocate(SIZE).apply { launch(raw.handle, address) }.free(raw)
             device.allocate(SIZE, wrapped).use { launch(wrapped.nativeHandle, it.address) }
+            Program().output("y", SIZE).compile().use { executable ->
+                executable.load(device, stream = raw).use { launch(raw.handle, it["y"].address) }
+            }
+            device.allocate(SIZE).apply { launch(wrapped.nativeHandle, address) }.free(wrapped)
             finishAll()
         }
     }
