@@ -69,10 +69,10 @@ object OverCuda {
         driver = NativeLibrary.getInstance(arguments[0])
         val device = Memweir.openDevice("cuda:0", "mode" to arguments[1])
         check(device.info().mode.name == arguments[1].uppercase())
-        check(device.memoryStats().deviceMemorySource == MemorySource.DRIVER)
         cuda("cuCtxSetCurrent", made { cuda("cuDevicePrimaryCtxRetain", it, 0) })
 
         copies(device)
+        check(device.memoryStats().deviceMemorySource == MemorySource.DRIVER)
         streams(device)
         if (arguments[1] == "pages") {
             val stream = newStream()
