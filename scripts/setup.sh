@@ -28,6 +28,8 @@ declare -A debian_packages=(
   [glslang]="glslang-tools"
   [lavapipe]="mesa-vulkan-drivers"
   [validation_layer]="vulkan-validationlayers"
+  [jdk]="default-jdk-headless"
+  [maven]="maven"
 )
 declare -A description=(
   [compiler]="a C++20 compiler"
@@ -39,6 +41,8 @@ declare -A description=(
   [glslang]="glslangValidator"
   [lavapipe]="Mesa's lavapipe driver"
   [validation_layer]="the Khronos validation layer"
+  [jdk]="a JDK, version 17 or later"
+  [maven]="Maven 3.6.3 or later"
 )
 have_compiler() { compiles '#include <source_location>'; }
 have_cmake() { on_path cmake; }
@@ -55,6 +59,8 @@ have_lavapipe() { scripts/on_lavapipe.sh true; }
 have_validation_layer() {
   [[ -f /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json ]]
 }
+have_jdk() { "${JAVA_HOME:+$JAVA_HOME/bin/}javac" --release 17 -version >/dev/null; }
+have_maven() { on_path mvn; }
 have_python() {
   python3 -c 'import ensurepip, os, sys, sysconfig
 header = os.path.join(sysconfig.get_path("include"), "Python.h")
@@ -103,18 +109,26 @@ need_python_packages() {
     --constraint scripts/constraints.txt "$@"
 }
 
+# For cuda.h alone, as in pyproject.toml. CMake prefers an installed toolkit.
+need_cuda_headers() {
+  need_python_packages \
+    "nvidia-cuda-runtime>=13; platform_machine == 'x86_64' or platform_machine == 'aarch64'"
+}
+
 # pip_install_project TREE REQUIREMENT. Without isolation the tree can be kept between runs, so
 # that only what has changed is compiled again.
 pip_install_project() {
   step "Building Memweir and installing it in .venv"
   need_python_packages pybind11 scikit-build-core
+  need_cuda_headers
   SKBUILD_BUILD_DIR=build/$1 need_python_packages --no-build-isolation "$2"
 }
 
 install_memweir() { pip_install_project wheel .; }
 
-install_memweir_for_development() {
-  CMAKE_ARGS=-DMEMWEIR_WARNINGS_AS_ERRORS=ON pip_install_project wheel-strict '.[dev]'
+# install_memweir_with EXTRAS
+install_memweir_with() {
+  CMAKE_ARGS=-DMEMWEIR_WARNINGS_AS_ERRORS=ON pip_install_project wheel-strict ".[$1]"
 }
 
 # The allocators that the benchmark compares with. They are optional, so this never fails.
