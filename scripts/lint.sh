@@ -45,7 +45,8 @@ run_lint() {
   check "clang-format" clang_format_all --dry-run --Werror
   check "ruff format" .venv/bin/ruff format --check
   check "ruff" .venv/bin/ruff check
-  check "mypy" .venv/bin/mypy --strict bindings/python/memweir tests/bench tests/scenario
+  check "mypy" .venv/bin/mypy --strict bindings/python/memweir tests/bench tests/gpu_check \
+    tests/scenario
   check "shellcheck" shellcheck_all
   check "ktlint" ktlint_all check
   check "clang-tidy" clang_tidy_all

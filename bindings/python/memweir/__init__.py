@@ -15,7 +15,19 @@ from memweir._mapping import Mapping
 from memweir._measurement import Measurement, MeasurementStats
 from memweir._native import Buffer
 from memweir._open import device, devices, open_device
-from memweir._plan import *  # noqa: F403
+from memweir._plan import (
+    Allocation,
+    BufferKind,
+    CompiledMemoryStats,
+    Executable,
+    Gap,
+    LoadedExecutable,
+    MemorySpace,
+    Placement,
+    Program,
+    ProgramBuffer,
+    Verdict,
+)
 from memweir._properties import ConformedRequest, Properties
 from memweir._safetensors import Checkpoint, load_safetensors
 from memweir._statistics import (
@@ -42,8 +54,11 @@ __all__ = [
     "Account",
     "AccountStats",
     "AccountingSnapshot",
+    "Allocation",
     "Buffer",
+    "BufferKind",
     "Checkpoint",
+    "CompiledMemoryStats",
     "ConformedRequest",
     "Counts",
     "DestroyReport",
@@ -54,21 +69,29 @@ __all__ = [
     "DriverStats",
     "Error",
     "ErrorCode",
+    "Executable",
+    "Gap",
     "Holder",
     "Hook",
+    "LoadedExecutable",
     "LogRecord",
     "Mapping",
     "Measurement",
     "MeasurementStats",
     "MemorySource",
+    "MemorySpace",
     "MemoryStats",
     "OomCause",
     "OutOfMemoryDetails",
     "OutOfMemoryError",
     "PjrtMemoryStats",
+    "Placement",
+    "Program",
+    "ProgramBuffer",
     "Properties",
     "Region",
     "Stream",
+    "Verdict",
     "View",
     "VulkanHandles",
     "__version__",
@@ -85,8 +108,11 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from memweir import cupy as cupy
+    from memweir import numba as numba
     from memweir import numpy as numpy
     from memweir import prometheus as prometheus
+    from memweir import torch as torch
 else:
 
     def __getattr__(name: str) -> ModuleType:

@@ -1,3 +1,4 @@
+from array import array
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar, final
 
@@ -5,6 +6,7 @@ from memweir._account import Account
 from memweir._errors import Error
 from memweir._layout import Shape
 from memweir._mapping import Mapping
+from memweir._plan.records import ProgramBuffer
 from memweir._properties import Properties
 from memweir._statistics import Region
 from memweir._stream import AnyStream
@@ -284,4 +286,32 @@ def last_out_of_memory(device: DeviceHandle, /) -> _Fields | None: ...
 def holders(device: DeviceHandle, /) -> list[_Fields]: ...
 def account_stats(account: AccountHandle, /) -> _Fields: ...
 
-from memweir._native_plan import *  # noqa: E402, F403
+MAX_PROGRAM_BUFFERS: int
+
+class ExecutableHandle:
+    def __init__(
+        self,
+        buffers: tuple[ProgramBuffer, ...],
+        code_size: Size,
+        host_code_size: Size,
+        capacity: Size | None,
+        time_limit_ns: int,
+        work_limit: int,
+        stop: Callable[[], bool],
+        /,
+    ) -> None: ...
+    def info(self, allocations: array[int], offsets: array[int], /) -> dict[str, Any]: ...
+    def allocation(self, index: int, /) -> tuple[int, int, int, int, bool]: ...
+    def stats(self) -> tuple[int, ...]: ...
+    def load(
+        self,
+        table: list[Buffer | None],
+        device: DeviceHandle,
+        host_device: DeviceHandle | None,
+        stream: AnyStream | None,
+        tag: str | None,
+        account: Account | None,
+        properties: Properties | None,
+        dry_run: bool,
+        /,
+    ) -> bool: ...

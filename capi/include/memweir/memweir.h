@@ -2,7 +2,7 @@
  *
  * Loading. libmemweir.so.1 exports MW_GetApi, which returns a constant table of functions. Check
  * that version.major_version is MW_API_MAJOR, and that the table's struct_size covers what you
- * call.
+ * call. Its only other exports, MW_Torch_*, are hooks that PyTorch must find by name.
  *
  * Calls. Each function takes one argument struct. Zero it, set struct_size to its _STRUCT_SIZE
  * constant, and fill in the inputs. The library touches nothing beyond struct_size. Fields marked
