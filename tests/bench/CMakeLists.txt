@@ -15,6 +15,10 @@ target_link_libraries(plan_timer PRIVATE bench_support)
 add_executable(vulkan_timer memweir_churn.cc vulkan_timer.cc)
 target_link_libraries(vulkan_timer PRIVATE bench_support Vulkan::Vulkan)
 
+if(TARGET memweir_cuda_headers AND NOT TARGET cuda_stand_in)
+  add_subdirectory(../cuda/stand_in ../cuda/stand_in)
+endif()
+
 if(MEMWEIR_PEERS_DIR)
   if(EXISTS ${MEMWEIR_PEERS_DIR}/include/vma/vk_mem_alloc.h)
     target_sources(replay_timer PRIVATE vma_contender.cc)

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import click
+from cuda_rows import StandIn, cuda_rows
 from data import find_sets
 from measure import measure
 from plan_rows import challenging_rows, large_rows, read_instances, scale_rows, xla_rows
@@ -39,6 +40,7 @@ def bench(
     try:
         if not (vulkan_only or plans_only):
             _report_traces(data_dir, detail, timers / "replay_timer")
+            _report_cuda(data_dir, timers.parent / "cuda/stand_in/libcuda.so.1")
         if not plans_only:
             times = measure_vulkan(timers / "vulkan_timer")
             print_summary(f"Vulkan buffers on {times.device}", vulkan_rows(times))
@@ -61,6 +63,15 @@ def _report_traces(data_dir: Path | None, detail: bool, timer: Path) -> None:
         print_summary(f"Set {name}: geometric means", set_rows(traces))
         if detail:
             print_detail(f"Set {name}: each trace", traces)
+
+
+def _report_cuda(data_dir: Path | None, stand_in: Path) -> None:
+    if not stand_in.exists():
+        print("\nCUDA is left out: its headers were not found.")
+        return
+    driver = StandIn(stand_in)
+    for name, workloads in find_sets(data_dir).items():
+        print_summary(f"Set {name} on the stand-in CUDA driver", cuda_rows(workloads, driver))
 
 
 def _report_plans(data_dir: Path | None, detail: bool, timer: Path) -> None:
