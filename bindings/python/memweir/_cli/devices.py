@@ -7,7 +7,8 @@ from rich import box
 from rich.table import Table
 
 import memweir
-from memweir._cli.terminal import json_option, plain_console, print_json, printable
+from memweir._cli.terminal import json_option, plain_console, print_json
+from memweir._display import printable
 
 
 @click.command()

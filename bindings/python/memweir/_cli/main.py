@@ -6,7 +6,8 @@ import memweir
 from memweir._cli.devices import devices
 from memweir._cli.plan import plan
 from memweir._cli.replay import replay
-from memweir._cli.terminal import ExitStatus, printable
+from memweir._cli.terminal import ExitStatus
+from memweir._display import printable
 
 
 class _Commands(click.Group):

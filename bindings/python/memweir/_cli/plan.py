@@ -15,10 +15,10 @@ from memweir._cli.terminal import (
     json_option,
     plain_console,
     print_json,
-    printable,
     progress_bar,
     read_size_option,
 )
+from memweir._display import printable
 from memweir._plan import Executable, Program, Verdict
 
 _SHAPE = re.compile(r"(.+)=([0-9]{1,18}(?:[x,][0-9]{1,18})*)")

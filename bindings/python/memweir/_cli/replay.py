@@ -4,7 +4,8 @@ import click
 
 import memweir
 from memweir._cli.replay_report import ReplayReport
-from memweir._cli.terminal import ExitStatus, json_option, print_json, printable, progress_bar
+from memweir._cli.terminal import ExitStatus, json_option, print_json, progress_bar
+from memweir._display import printable
 from memweir._replay import replay_trace
 from memweir._trace import read_trace
 

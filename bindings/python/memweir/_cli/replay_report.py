@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from rich.table import Table
 
 from memweir import DeviceInfo, format_size
-from memweir._cli.terminal import plain_console, printable
+from memweir._cli.terminal import plain_console
+from memweir._display import printable
 from memweir._replay import ReplayResult
 from memweir._trace import Trace
 

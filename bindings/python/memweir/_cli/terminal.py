@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 import memweir
+from memweir._display import printable
 
 
 class ExitStatus(enum.IntEnum):
@@ -34,14 +35,6 @@ def read_size_option(
 
 def print_json(value: dict[str, object]) -> None:
     click.echo(json.dumps(value, indent=2))
-
-
-def printable(text: str) -> str:
-    """Escape whatever a terminal would obey instead of show, apart from line breaks."""
-    return "".join(
-        character if character.isprintable() or character == "\n" else ascii(character)[1:-1]
-        for character in text
-    )
 
 
 def plain_console(*, stderr: bool = False) -> Console:
