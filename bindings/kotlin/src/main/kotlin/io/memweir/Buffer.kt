@@ -63,7 +63,7 @@ public class Buffer internal constructor(
         WeakReference<ByteBuffer>(root)
 
     init {
-        cleanup.arm(this)
+        cleanup.armAtHome(this)
     }
 
     /** Whether its last reference has been dropped. */

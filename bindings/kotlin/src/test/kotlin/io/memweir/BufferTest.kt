@@ -26,6 +26,17 @@ class BufferTest {
             assertEquals(0, device.requested)
         }
 
+    @Test
+    fun `a request inherits nothing from the one before`() = withDevice("sim") { device ->
+        val account = device.createAccount("model")
+        val stream = device.createStream()
+        account.allocate(1, GIB, stream, "keys", Properties(dedicated = true)).close()
+        listOf(account, stream).forEach(AutoCloseable::close)
+        val buffers = List(2000) { device.allocate(1) }
+        assertEquals(listOf(Holder(null, null, 2000, 2000)), device.holders())
+        buffers.forEach(Buffer::close)
+    }
+
     @OnRealDevices
     fun `an empty buffer works like any other`(name: String) = withDevice(name) { device ->
         device.allocate(0).use {

@@ -92,7 +92,7 @@ class CleanerTest {
             ).map { it.javaClass.getDeclaredField("cleanup").apply { isAccessible = true }.get(it) }
         }
         Memweir.collectGarbage()
-        for (cleanup in cleanups) assertFalse((cleanup as Cleanup).isListed, "$cleanup")
+        for (cleanup in cleanups) assertFalse((cleanup as Cleanup).isArmed, "$cleanup")
     }
 
     @Test

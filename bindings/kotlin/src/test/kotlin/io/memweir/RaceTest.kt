@@ -67,7 +67,7 @@ class RaceTest {
     @Test
     fun `more threads than frames can be inside the library at once`() =
         withDevice("sim", "capacity" to GIB) { device ->
-            val threads = 150
+            val threads = 200
             val allInside = CyclicBarrier(threads)
             val streams = List(threads) {
                 device.createStream(release = {

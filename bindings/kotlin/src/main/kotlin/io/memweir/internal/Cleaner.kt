@@ -4,7 +4,6 @@ import java.lang.ref.PhantomReference
 import java.lang.ref.Reference
 import java.lang.ref.ReferenceQueue
 import java.util.concurrent.TimeUnit
-import java.util.concurrent.atomic.AtomicInteger
 import java.util.concurrent.locks.LockSupport
 
 /** What ends an object's native side if that is dropped. It must not refer to the object. */
@@ -17,6 +16,12 @@ internal abstract class Cleanup(owner: Any) : PhantomReference<Any>(owner, Clean
 
     val list: CleanupList = Cleaner.listForThisThread()
 
+    // Where it is kept instead of in the list.
+    private var home: Home? = null
+    private var pocket = 0
+
+    val isArmed: Boolean get() = home?.let { it.pockets[pocket] === this } ?: list.contains(this)
+
     /** Runs at most once, on any thread. */
     abstract fun onDropped()
 
@@ -26,8 +31,22 @@ internal abstract class Cleanup(owner: Any) : PhantomReference<Any>(owner, Clean
         CleanerThread.ensureRunning()
     }
 
+    /** Faster than [arm], for a cleanup that no two threads disarm at once. */
+    fun armAtHome(owner: Any) {
+        val own = Home.ofThisThread() ?: return arm(owner)
+        pocket = own.findPocket()
+        if (pocket < 0) return arm(owner)
+        home = own
+        own.pockets.setRelease(pocket, this)
+        Reference.reachabilityFence(owner)
+        CleanerThread.ensureRunning()
+    }
+
     /** The owner must be reachable until this returns. */
-    fun disarm() = list.remove(this)
+    fun disarm() {
+        val pockets = home?.pockets ?: return list.remove(this)
+        if (pockets[pocket] === this) pockets.setRelease(pocket, null)
+    }
 }
 
 /** Arms a cleanup. [clean] must not capture [owner]. */
@@ -38,8 +57,6 @@ internal inline fun whenDropped(owner: Any, crossinline clean: () -> Unit): Clea
 
 /** Keeps armed cleanups reachable, without which the collector would not report them. */
 internal class CleanupList {
-    // A monitor takes an atomic instruction to leave as well, and this is on every buffer's way.
-    private val lock = AtomicInteger()
     private var first: Cleanup? = null
 
     fun add(cleanup: Cleanup) = locked {
@@ -60,7 +77,7 @@ internal class CleanupList {
     }
 
     fun claim(cleanup: Cleanup): Boolean = locked {
-        (cleanup.isListed && !cleanup.isClaimed).also { cleanup.isClaimed = true }
+        (cleanup.isArmed && !cleanup.isClaimed).also { cleanup.isClaimed = true }
     }
 
     fun contains(cleanup: Cleanup): Boolean = locked { cleanup.isListed }
@@ -70,14 +87,7 @@ internal class CleanupList {
     fun dropped(): List<Cleanup> =
         locked { generateSequence(first) { it.older }.filter { it.refersTo(null) }.toList() }
 
-    private inline fun <R> locked(body: () -> R): R {
-        while (!lock.compareAndSet(0, 1)) LockSupport.parkNanos(1000)
-        try {
-            return body()
-        } finally {
-            lock.setRelease(0)
-        }
-    }
+    private inline fun <R> locked(body: () -> R): R = synchronized(this, body)
 }
 
 /**
@@ -93,7 +103,7 @@ internal object Cleaner {
 
     fun listForThisThread() = lists[Thread.currentThread().id.toInt() and (LISTS - 1)]
 
-    fun isIdle(): Boolean = lists.all { it.isEmpty() }
+    fun isIdle(): Boolean = lists.all { it.isEmpty() } && Home.allCleanups().isEmpty()
 
     /** Called before making one more object. It cleans two, and so gains ground. */
     fun help() {
@@ -104,12 +114,13 @@ internal object Cleaner {
     fun collect() {
         System.gc()
         // Not from the queue, which another of the JVM's threads fills in its own time.
-        val dropped = lists.flatMap { it.dropped() }
+        val dropped = lists.flatMap { it.dropped() } +
+            Home.allCleanups().filter { it.refersTo(null) }
         dropped.forEach(::clean)
         // Limited, since a thread that is cleaning may be in a callback that waits for this one.
         val start = System.nanoTime()
         for (cleanup in dropped) {
-            while (cleanup.list.contains(cleanup)) {
+            while (cleanup.isArmed) {
                 if (System.nanoTime() - start > LONGEST_WAIT_NANOS) return
                 LockSupport.parkNanos(100_000)
             }

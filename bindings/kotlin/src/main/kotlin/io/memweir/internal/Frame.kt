@@ -14,14 +14,16 @@ import kotlin.contracts.contract
 /**
  * The native memory of one call: its argument struct, then whatever that points to.
  *
- * Frames are borrowed from a table and not kept by threads. So a callback may call back in, a
- * virtual thread costs nothing, and no thread is left holding this class loader.
+ * A call borrows that of its thread's [Home], or else one from a table. So a callback may call back
+ * in, and any number of threads need only a few frames.
  */
 internal class Frame private constructor(memory: ByteBuffer, private val slot: Int) :
     Record(memory, 0, addressOf(memory)) {
 
     private var function = 0L
     private var used = 0
+    private var isBorrowed = false
+    private var lastLane = ANY_CALL
     private var overflow: ArrayList<Long>? = null
 
     init {
@@ -29,8 +31,10 @@ internal class Frame private constructor(memory: ByteBuffer, private val slot: I
         ARGUMENT.value = address
     }
 
-    fun begin(call: Call, function: Long) {
-        start(call)
+    fun begin(call: Call, function: Long, lane: Int) {
+        // A frame that comes back to a lane of its own call is still as that call needs it.
+        if (lane == ANY_CALL || lane != lastLane) start(call)
+        lastLane = lane
         this.function = function
         used = call.stride
     }
@@ -73,12 +77,22 @@ internal class Frame private constructor(memory: ByteBuffer, private val slot: I
     }
 
     fun giveBack() {
-        overflow?.forEach(Native::free)
-        overflow = null
+        overflow?.let {
+            it.forEach(Native::free)
+            overflow = null
+        }
+        isBorrowed = false
         if (slot != UNLISTED) busy.setRelease(slot * CACHE_LINE_INTS, 0)
     }
 
     companion object {
+        // Lanes. Each but the first belongs to one place in the code, which writes the same fields
+        // every time, and so is spared the zeroing.
+        const val ANY_CALL = 0
+        const val ALLOCATING = 1
+        const val CLOSING = 2
+        const val LANES = 3
+
         private const val SIZE = 1024
         private const val SLOTS = 128
         private const val UNLISTED = -1
@@ -92,7 +106,14 @@ internal class Frame private constructor(memory: ByteBuffer, private val slot: I
         private val busy = AtomicIntegerArray(SLOTS * CACHE_LINE_INTS)
         private val frames = arrayOfNulls<Frame>(SLOTS)
 
-        fun borrow(): Frame {
+        fun borrow(lane: Int): Frame {
+            val own = Home.ofThisThread()?.frames?.get(lane)
+            if (own == null || own.isBorrowed) return borrowShared()
+            own.isBorrowed = true
+            return own
+        }
+
+        private fun borrowShared(): Frame {
             val first = Thread.currentThread().id.toInt()
             for (step in 0 until SLOTS) {
                 val slot = (first + step) and (SLOTS - 1)
@@ -100,10 +121,10 @@ internal class Frame private constructor(memory: ByteBuffer, private val slot: I
                     return frames[slot] ?: create(slot).also { frames[slot] = it }
                 }
             }
-            return create(UNLISTED)
+            return create()
         }
 
-        private fun create(slot: Int) =
+        fun create(slot: Int = UNLISTED) =
             Frame(ByteBuffer.allocateDirect(SIZE).order(ByteOrder.nativeOrder()), slot)
     }
 }
@@ -116,12 +137,16 @@ internal fun addressOf(direct: ByteBuffer): Long =
  * The receiver stays reachable meanwhile, so the cleaner cannot end its handle under the call.
  */
 @OptIn(ExperimentalContracts::class)
-internal inline fun <C : Call, R> Any.call(function: C, body: Frame.(C) -> R): R {
+internal inline fun <C : Call, R> Any.call(
+    function: C,
+    lane: Int = Frame.ANY_CALL,
+    body: Frame.(C) -> R,
+): R {
     contract { callsInPlace(body, InvocationKind.EXACTLY_ONCE) }
     val entry = Library.load().functions[function.tableIndex]
-    val frame = Frame.borrow()
+    val frame = Frame.borrow(lane)
     try {
-        frame.begin(function, entry)
+        frame.begin(function, entry, lane)
         return frame.body(function)
     } finally {
         frame.giveBack()

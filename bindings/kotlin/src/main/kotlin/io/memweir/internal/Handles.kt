@@ -46,7 +46,7 @@ internal class AccountHandle(
 
 /** Drops one reference to a buffer or a crop, which may have ended with its device. */
 internal fun Any.freeHandle(buffer: Long, account: AccountHandle?) {
-    call(BufferFree) {
+    call(BufferFree, Frame.CLOSING) {
         it.buffer.value = buffer
         Errors.checkEnded(trySend())
     }

@@ -20,11 +20,10 @@ private val PATH_CHARSET: Charset =
     runCatching { Charset.forName(System.getProperty("sun.jnu.encoding")) }
         .getOrDefault(Charsets.UTF_8)
 
-/** Names a stream in one of a call's two fields. */
-internal fun Frame.putStream(stream: AnyStream?, wrapped: Word, native: Word) = when (stream) {
-    null -> Unit
-    is Stream -> wrapped.value = stream.open()
-    is CudaStream -> native.value = stream.handle
+/** Names a stream in one of a call's two fields, and zeroes the other. */
+internal fun Frame.putStream(stream: AnyStream?, wrapped: Word, native: Word) {
+    wrapped.value = if (stream is Stream) stream.open() else 0
+    native.value = if (stream is CudaStream) stream.handle else 0
 }
 
 internal fun Device.allocateBuffer(
@@ -36,17 +35,18 @@ internal fun Device.allocateBuffer(
     properties: Properties?,
 ): Buffer {
     Cleaner.help()
-    return call(DeviceAllocate) {
+    return call(DeviceAllocate, Frame.ALLOCATING) {
         it.device.value = open()
         it.size.value = notNegative(size, "the size")
         it.alignment.value = notNegative(alignment, "the alignment")
         putStream(stream, it.stream, it.nativeStream)
-        if (stream is CudaStream) it.captureGroup.value = stream.captureGroup
+        it.captureGroup.value = if (stream is CudaStream) stream.captureGroup else 0
         it.account.value = account?.open() ?: 0
         it.tag.value = text(tag)
         it.properties.value = propertiesStruct(properties)
         // The cache is asked first, which needs no callback to be set up.
         it.cachedOnly.value = true
+        it.reclaim.value = 0
         send()
         if (it.buffer.value == 0L) allocateOnMiss()
         Buffer(this@allocateBuffer, it.buffer.value, size, it.address.value, tag, account, stream)
