@@ -34,7 +34,8 @@ jvm_tests() {
   step "The Kotlin and Java examples"
   local model=$PWD/build/jvm/model.bin log=build/jvm/examples.log crc expected
   head -c 3000001 /dev/urandom >"$model"
-  crc=$(python3 -c 'import sys, zlib; print("%08x" % zlib.crc32(sys.stdin.buffer.read()))' <"$model")
+  crc=$(python3 -c 'import sys, zlib; print("%08x" % zlib.crc32(sys.stdin.buffer.read()))' \
+    <"$model")
   "${maven[@]}" --file examples/jvm/pom.xml --quiet "-Dmemweir.version=$version" "-Dmodel=$model" \
     compile exec:exec@kotlin exec:exec@java | tee "$log"
   for expected in "Admitted 5 requests" "numOom=1, .*wrappedBytes=3000001" "CRC-32 $crc" \
