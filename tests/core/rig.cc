@@ -134,7 +134,7 @@ std::string Rig::BrokenIdentity() {
   if (now.active.current > now.reserved.current) return "more is active than reserved";
   if (now.reserved.peak() > options_.budget) return "reserved has passed the budget";
   for (const Gauge& gauge : {now.requested, now.active, now.reserved}) {
-    if (gauge.peak < gauge.current) return "a peak is below its figure";
+    if (gauge.peak() < gauge.current) return "a peak is below its figure";
   }
   return oracle_.FirstComplaint();
 }
