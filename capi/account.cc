@@ -7,9 +7,11 @@ namespace memweir::capi {
 void Account_Create(MW_Account_Create_Args& args) {
   const char* name = Required(args.name, "name");
   const Access pool(Unwrap(args.device), Access::kDevice);
-  const Key key =
-      pool->CreateAccount(pool.KeyHere(Unwrap(args.parent), Access::kAccount), name,
-                          args.limit_is_set ? args.limit_bytes : kNoLimit, args.reserve_bytes);
+  const Key key = pool->CreateAccount(pool.KeyHere(Unwrap(args.parent), Access::kAccount), name,
+                                      args.limit_is_set ? args.limit_bytes : kNoLimit,
+                                      {.size = args.reserve_bytes,
+                                       .reclaim = args.reclaim,
+                                       .reclaim_context = args.reclaim_context});
   args.account = Wrap<MW_Account>(pool.HandleFor(key));
 }
 

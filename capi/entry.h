@@ -115,7 +115,7 @@ MW_Holder ToHolder(const HolderTotal& total);
   X(Stream_Submit, submitted)                                   \
   X(Stream_Advance, point)                                      \
   X(Stream_Query, native)                                       \
-  X(Account_Create, account)                                    \
+  X(Account_Create, reclaim_context)                            \
   X(Account_Close, account)                                     \
   X(Account_SetLimit, limit_bytes)                              \
   X(Account_Stats, num_oom)                                     \

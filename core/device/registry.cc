@@ -73,6 +73,12 @@ void ReleaseIdleCache(Handle device, std::chrono::milliseconds interval) {
   on_idle_thread = true;
   for (;;) {
     os::Sleep(interval);
+    {
+      // Not through an Access, which would take the ending of a closed pool from its closer.
+      const std::scoped_lock lock(slot.mutex);
+      if (slot.pool == nullptr || slot.key != KeyOf(device) || exiting) return;
+      if (slot.references == 0) continue;
+    }
     try {
       const Access pool(device, Access::kHook);
       if (slot.key != KeyOf(device) || exiting) return;
@@ -185,6 +191,9 @@ Handle OpenDevice(const Opening& opening) {
   if (const auto interval = milliseconds(Settings::kIdleReleaseMs); interval.count() != 0) {
     // After the driver has loaded, so that this runs before its own clean-up.
     static const int registered [[maybe_unused]] = std::atexit(StopIdleRelease);
+    if (pool->has_driver_streams()) {  // That driver may have loaded since.
+      static const int again [[maybe_unused]] = std::atexit(StopIdleRelease);
+    }
     os::StartThread([handle, interval] { ReleaseIdleCache(handle, interval); });
   }
   slot.pool = pool.release();

@@ -63,7 +63,7 @@ Stream& DriverStreams::StreamOf(const Sighting& sighting, uint64_t group) {
     }
     const AtScopeEnd if_overtaken([&] { state_.farewells.Add(std::move(source)); });
     if (names_.size() >= (2 * names_after_sweep_) + kNamesBetweenSweeps) {
-      recycler_.PollSources();
+      recycler_.PollSources(Poll::kBriefWait);
       Sweep();
     }
     stream = Named(name);

@@ -193,13 +193,14 @@ Grant Pool::Adopt(const Adoption& adoption, std::unique_ptr<Foreign>& owner,
   return grant;
 }
 
-Key Pool::CreateAccount(Key parent, std::string_view name, Bytes limit, Bytes reserve) {
+Key Pool::CreateAccount(Key parent, std::string_view name, Bytes limit, Request room) {
+  const Bytes reserve = room.size;
   CheckReserveFits(reserve, limit);
   Accounts& accounts = buffers_.accounts();
   Account& account = accounts.Create(AccountOrNull(parent), name, limit);
   if (reserve == 0) return account.key;
   try {
-    const Request room{.size = reserve, .account = account.key};
+    room.account = account.key;
     Miss(*this, room, {.size = reserve, .alignment = kQuantum}, Miss::Goal::kRoom).Run();
   } catch (...) {
     accounts.Close(account);

@@ -130,6 +130,9 @@ class Pool : Immovable {
   [[gnu::noinline]] Grant AllocateOnDriverStream(Request request, uint64_t capture_group);
   void FreeOnDriverStream(BufferKey buffer, FreeOrder order, uint64_t handle);
   void RecordUse(BufferKey buffer, Key key, uint64_t handle, bool wait);
+  // A buffer from a stream's cache is safe only in that stream's order, which our copies are not
+  // in.
+  void OutwaitFormerUsers(RangeId root);
   PinnedStream ResolveStream(Key key, uint64_t handle) {
     return driver_streams_.Resolve(key, handle);
   }
@@ -147,7 +150,7 @@ class Pool : Immovable {
   };
   Progress Query(Key key);
 
-  Key CreateAccount(Key parent, std::string_view name, Bytes limit, Bytes reserve);
+  Key CreateAccount(Key parent, std::string_view name, Bytes limit, Request room);
   void CloseAccount(Key key);
   void SetAccountLimit(Key key, Bytes limit);
 

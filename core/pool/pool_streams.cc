@@ -4,6 +4,11 @@
 #include "core/pool/pool.h"
 
 namespace memweir {
+namespace {
+
+constexpr std::chrono::seconds kLongestCopyWait{60};
+
+}  // namespace
 
 Grant Pool::AllocateOnDriverStream(Request request, uint64_t capture_group) {
   const PinnedStream stream =
@@ -44,6 +49,30 @@ void Pool::RecordUse(BufferKey buffer, Key key, uint64_t handle, bool wait) {
     }
   }
   references_.RecordUse(buffers_.ByKey(buffer), user.key());
+}
+
+void Pool::OutwaitFormerUsers(RangeId root) {
+  const PinnedStream pinned(recycler_, state_.streams.Find(state_.placement[root].tenant.stream));
+  Stream* own = pinned.get();
+  // A graph's launches are for the caller to order.
+  if (own == nullptr || own->Ref(0).source == nullptr) return;
+  const uint64_t point = own->inherited;
+  const os::Clock::time_point deadline =
+      os::Clock::now() + std::max<os::Clock::duration>(config_.park_timeout, kLongestCopyWait);
+  while (!own->Reached(point)) {
+    const os::Clock::time_point turn_end = os::Clock::now() + std::chrono::milliseconds(1);
+    if (recycler_.AskSource(*own, std::chrono::milliseconds(1))) continue;
+    if (const Status health = SampleDevice().health; !health.ok()) throw DriverError(health);
+    LookForCaptures();
+    if (own->Reached(point)) return;
+    if (state_.capturing || os::Clock::now() >= deadline) {
+      throw Error(state_.capturing ? Code::kFailedPrecondition : Code::kDeadlineExceeded,
+                  std::string("cannot write to the buffer: earlier work on its stream may still "
+                              "use those bytes, and ") +
+                      (state_.capturing ? "a graph capture is under way" : "has not finished"));
+    }
+    state_.WaitForChange(turn_end);
+  }
 }
 
 Key Pool::CreateStream(std::unique_ptr<StreamSource>& source, DriverStream* driver) {

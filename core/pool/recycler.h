@@ -96,7 +96,7 @@ class Recycler {
     const uint8_t arena = state_.placement[id].arena;
     if (arena < kListedArenas) [[likely]] {
       id = state_.placement.PutBack(id, lists[arena], point);
-      if (home != nullptr && state_.frees_join_idle) JoinIdleNeighbours(id);
+      if (home != nullptr && state_.frees_join_idle && home->graphs.empty()) JoinIdleNeighbours(id);
     } else {
       RecycleUnlisted(id, lists, home != nullptr ? home->key : 0, point);
     }

@@ -11,6 +11,7 @@ namespace memweir {
 // the graph and its executables are destroyed and their launches have finished.
 struct Graph {
   uint64_t capture = 0;
+  bool announced = false;  // It was first seen during an announcement, and is taken to end with it.
   std::atomic<bool> alive{true};
 };
 

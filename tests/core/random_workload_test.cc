@@ -44,8 +44,8 @@ TEST_CASE("No byte is given out under another stream's work, whatever threads do
            .budget = 256 * kMiB,
            .park_timeout = std::chrono::milliseconds(2),
            .streams_catch_up = seed == 2});
-  const Key account =
-      rig.With([](Pool& pool) { return pool.CreateAccount(0, "some", 160 * kMiB, 16 * kMiB); });
+  const Key account = rig.With(
+      [](Pool& pool) { return pool.CreateAccount(0, "some", 160 * kMiB, {.size = 16 * kMiB}); });
   Workload::Mailbox mailbox;
   std::array<std::string, Oracle::kStreams> broken;
   {

@@ -329,5 +329,35 @@ TEST_CASE("The end of a capture that was never announced is refused") {
   CHECK(MW_TRY(Device_AnnounceCapture, .device = Device::Private("host"), .ended = true).ok());
 }
 
+TEST_CASE("A graph keeps only what it used of a block") {
+  const DriverWatch watch;
+  const Device device = Device::Private(kCudaBlocks);
+  Lane lane(device, Way::kWrapped);
+  const Buffer pin = device.Allocate(2 * kMiB);
+  const uint64_t reserved = device.Stats().reserved_bytes;
+  Capture capture(lane);
+  lane.CycleBusy(2 * kMiB);
+  REQUIRE(capture.End());
+
+  device.Cycle(8 * kMiB);
+  CHECK(device.Stats().reserved_bytes == reserved);
+}
+
+TEST_CASE("The end of an announcement does not end a capture that began before it") {
+  const DriverWatch watch;
+  const Device device = Device::Private(kCudaPages);
+  Lane capturing(device, Way::kNative);
+  Lane other(device, Way::kNative);
+  other.CycleBusy(4 * kMiB);
+  other.Finish();
+  Capture capture(capturing);
+  capturing.CycleBusy(kMiB);
+
+  MW_CALL(Device_AnnounceCapture, .device = device);
+  MW_CALL(Device_AnnounceCapture, .device = device, .ended = true);
+  device.Trim();
+  CHECK(capture.End());
+}
+
 }  // namespace
 }  // namespace memweir::test

@@ -171,5 +171,19 @@ TEST_CASE("A sticky error is named, is not taken for finished work, and stops no
   StandInSetStickyError(0, CUDA_SUCCESS);
 }
 
+TEST_CASE("A reset of the context is noticed, though its handle comes back") {
+  const Current current(1);
+  const Device device = Device::Private("cuda:1");
+  Buffer buffer = device.Allocate(kMiB);
+  buffer.Upload("before");
+
+  Must(cuDevicePrimaryCtxReset(1));
+  CheckError(MW_TRY(Buffer_Upload, .buffer = buffer, .data = "x", .size = 1),
+             MW_Error_Code_UNAVAILABLE, "reset");
+  CheckError(device.TryAllocate(64 * kMiB), MW_Error_Code_UNAVAILABLE, "reset");
+  CHECK_NOTHROW(buffer.Free());
+  CHECK(std::string(StandInTakeViolations()) == "");
+}
+
 }  // namespace
 }  // namespace memweir::test

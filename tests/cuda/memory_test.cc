@@ -1,3 +1,4 @@
+#include <future>
 #include <vector>
 
 #include "tests/cuda/rig.h"
@@ -243,6 +244,22 @@ TEST_CASE("A GPU that is not there, or a setting that is not for it, is refused 
   CheckError(Device::TryPrivate(kCudaAsync, {"max_block_count=1"}), kInvalid, "block");
   CHECK_THAT(Device::TryPrivate("cuda-pinned async").message(), Mentions("async"));
   CHECK_THAT(Device::TryPrivate("host async").message(), Mentions("async"));
+}
+
+TEST_CASE("An upload waits for the work of the buffer that had its bytes before") {
+  ON_DEVICES(kCudaPages, kCudaBlocks, kCudaAsync);
+  IN_BOTH_WAYS();
+  const Device device = Device::Private(name);
+  Lane lane(device, way);
+  const uint64_t former = lane.CycleBusy(kMiB);
+  const Buffer buffer = lane.Allocate(kMiB);
+  REQUIRE(buffer.Address() == former);
+
+  auto upload = std::async(std::launch::async, [&] { buffer.Upload("weights"); });
+  CHECK(upload.wait_for(std::chrono::milliseconds(20)) == std::future_status::timeout);
+  lane.Finish();
+  upload.get();
+  CHECK(buffer.Download().starts_with("weights"));
 }
 
 }  // namespace

@@ -93,3 +93,12 @@ def test_holders_and_tag_totals_sum_to_requested(sim):
     assert list(sim.tag_totals().items()) == [("größe", 550), (None, 400)]
     buffers.clear()
     assert sim.tag_totals() == {}
+
+
+def test_a_reservation_collects_garbage_within_its_one_request(sim, no_automatic_collection):
+    sim.set_budget(64 * MIB)
+    cycle = [sim.allocate(48 * MIB)]
+    cycle.append(cycle)
+    del cycle
+    with sim.reserve(32 * MIB):
+        assert sim.memory_stats().num_oom == 0

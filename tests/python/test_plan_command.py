@@ -72,6 +72,16 @@ def test_other_spellings_read_like_the_clean_file(write, text, encoding):
     assert Program.from_csv(write(text, encoding)).buffers == clean.buffers
 
 
+def test_a_buffer_that_is_called_sum_is_kept(write):
+    program = Program.from_csv(write("id,lower,upper,size\na,0,2,64\nb,0,2,64\nsum,1,3,128"))
+    assert program.compile().arena_bytes == 256
+
+
+def test_an_inclusive_end_applies_to_gaps_too(write):
+    program = Program.from_csv(write("id,start,end,size,gaps\na,0,9,64,3-3\nb,3,3,64,"))
+    assert program.compile().arena_bytes == 64
+
+
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [

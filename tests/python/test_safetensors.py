@@ -166,9 +166,20 @@ def test_a_failed_load_holds_nothing_even_through_its_traceback(vulkan, sim, mod
     assert (requested(vulkan), requested(sim)) == (0, 0)
 
 
-def test_a_file_that_shrinks_during_an_upload_is_an_error(vulkan, model):
+def test_a_file_that_shrinks_during_an_upload_is_an_error(vulkan, tmp_path):
+    path = tmp_path / "large.safetensors"
+    save_file({"weight": np.zeros(20 * MIB, "uint8")}, path)
     with pytest.raises(memweir.Error, match="truncated while it was read"):
-        memweir.load_safetensors(model, vulkan, progress=lambda *_: os.truncate(model, 100))
+        memweir.load_safetensors(
+            path, vulkan, progress=lambda done, _: done and os.truncate(path, 100)
+        )
+
+
+def test_a_file_that_is_replaced_after_its_header_was_read_is_an_error(vulkan, model):
+    newer = model.with_name("newer")
+    newer.write_bytes(model.read_bytes())
+    with pytest.raises(memweir.Error, match="replaced or changed"):
+        memweir.load_safetensors(model, vulkan, progress=lambda *_: newer.replace(model))
 
 
 def test_a_simulated_device_says_whether_it_would_fit(sim, model):

@@ -11,9 +11,11 @@ extern "C" const char* __lsan_default_suppressions() {
   return "leak:llvm::JITEventListener::createIntelJITEventListener\n";
 }
 
-// The layer is not instrumented, so its atomic reference counts are not seen to order anything.
+// The layer is not instrumented, so its atomic reference counts are not seen to order anything. Its
+// own locks are also taken in two orders, one of them only as a device ends.
 extern "C" const char* __tsan_default_suppressions() {
-  return "race:libVkLayer_khronos_validation.so\n";
+  return "race:libVkLayer_khronos_validation.so\n"
+         "deadlock:libVkLayer_khronos_validation.so\n";
 }
 
 // NOLINTEND(bugprone-reserved-identifier)

@@ -162,6 +162,9 @@ class View(_native.ViewBase):
 
     def _hand_to_stream(self, stream: int | None) -> None:
         """The consumer's stream waits for the buffer's own, and the memory's reuse for both."""
+        element = self._layout.dtype
+        if self.nbytes and self.address % element.size:  # A kernel's fault would ruin the context.
+            raise BufferError(f"the view is not aligned for {element.name}, so no GPU can use it")
         if stream == _UNKNOWN_STREAM:
             _native.outlast_all_work(self)
         elif stream is None or stream > 0:

@@ -186,12 +186,12 @@ AccountHandle::AccountHandle(const DeviceHandle& device, py::object parent, py::
                              py::handle limit, py::handle reserve)
     : device_(device.Get()), parent_(std::move(parent)) {
   const uint64_t limit_bytes = ToLimit(limit, "limit");
-  account_ = MEMWEIR_CALL_WITHOUT_GIL(MW_Account_Create, .device = device.Get(),
-                                      .parent = parent_.is_none() ? nullptr : AccountIn(parent_),
-                                      .name = ToText(name, "the account's name"),
-                                      .limit_bytes = limit_bytes,
-                                      .limit_is_set = limit_bytes != MW_NO_LIMIT,
-                                      .reserve_bytes = ToBytes(reserve, "reserve"))
+  account_ = MEMWEIR_CALL_WITHOUT_GIL(
+                 MW_Account_Create, .device = device.Get(),
+                 .parent = parent_.is_none() ? nullptr : AccountIn(parent_),
+                 .name = ToText(name, "the account's name"), .limit_bytes = limit_bytes,
+                 .limit_is_set = limit_bytes != MW_NO_LIMIT,
+                 .reserve_bytes = ToBytes(reserve, "reserve"), .reclaim = CollectGarbage)
                  .account;
 }
 

@@ -72,7 +72,9 @@ MW_Device_Allocate_Args RequestFor(const NumpyPool& pool, size_t size) {
 
 void FreeInPool(const NumpyPool& pool, uint64_t address) {
   if (address != 0) {
-    auto args = MEMWEIR_ARGS(MW_Buffer_Free, .device = pool.device.get(), .address = address);
+    // A GPU may still be copying from pinned memory, on any stream.
+    auto args = MEMWEIR_ARGS(MW_Buffer_Free, .device = pool.device.get(), .address = address,
+                             .after_all_work = pool.calls_driver);
     Succeeded(pool.calls_driver ? InvokeUnlocked(Api().MW_Buffer_Free, args)
                                 : Api().MW_Buffer_Free(&args));
   }
@@ -118,7 +120,8 @@ void* AllocateHook(void* context, size_t size) noexcept {
 
 void FreeHook(void* context, void* memory, size_t /*size*/) noexcept {
   Handler& handler = *static_cast<Handler*>(context);
-  const bool may_keep = bans_on_spares.load(std::memory_order_relaxed) == 0;
+  const bool may_keep =
+      !handler.pool.calls_driver && bans_on_spares.load(std::memory_order_relaxed) == 0;
   FreeInPool(handler.pool, handler.spares.Return(reinterpret_cast<uintptr_t>(memory), may_keep));
 }
 
@@ -144,7 +147,8 @@ void* AllocateZeroedHook(void* context, size_t count, size_t item_size) noexcept
 // Some of NumPy's readers grow an array in small, equal steps. With an eighth to spare, all their
 // copies together take linear time.
 void* ReallocateHook(void* context, void* memory, size_t size) noexcept {
-  const NumpyPool& pool = static_cast<Handler*>(context)->pool;
+  Handler& handler = *static_cast<Handler*>(context);
+  const NumpyPool& pool = handler.pool;
   auto old = MEMWEIR_ARGS(MW_Buffer_Info, .address = reinterpret_cast<uintptr_t>(memory),
                           .device = pool.device.get());
   if (memory != nullptr && !Granted(Api().MW_Buffer_Info(&old))) {
@@ -158,6 +162,12 @@ void* ReallocateHook(void* context, void* memory, size_t size) noexcept {
   // NumPy has just checked that nobody else uses the array, so the GIL stays and nothing collects.
   auto request = RequestFor(pool, fits ? size : std::max(size, old.size + spare));
   MW_Error* refusal = Api().MW_Device_Allocate(&request);
+  if (refusal != nullptr && !fits) {
+    Succeeded(refusal);
+    ReturnSpares(handler);
+    request.size = size;
+    refusal = Api().MW_Device_Allocate(&request);
+  }
   if (fits ? !Succeeded(refusal) : !Granted(refusal)) {
     return fits ? memory : nullptr;
   }

@@ -572,7 +572,8 @@ typedef struct MW_Buffer_Sync_Args {
 MW_DEFINE_STRUCT_SIZE(MW_Buffer_Sync_Args, invalidate);
 
 /* Copies from host memory into a buffer, and returns when that is done. The caller sees to it that
- * no work uses those bytes. Memory that is not mappable is staged through 4 MiB at most: a buffer
+ * no work of its own uses those bytes; on CUDA, the call first waits for what the buffer's stream
+ * had to do when it got them. Memory that is not mappable is staged through 4 MiB at most: a buffer
  * of the pool, or on CUDA pinned memory. A device without storage fails with FAILED_PRECONDITION.
  */
 typedef struct MW_Buffer_Upload_Args {
@@ -696,7 +697,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_Adopt_Args, buffer);
  * Drivers before 12.5 have no such event: there a trim, or a request that parks, synchronises the
  * context instead, with no time limit.
  *
- * A buffer that is allocated, freed or used on a capturing stream belongs to that graph too. Once
+ * A buffer that is allocated, freed or used on a capturing stream belongs to that graph too (for a
+ * free that passes no handle, once the pool has been given that stream in the capture). Once
  * freed, it serves only the same capture until the graph and its executables are destroyed. */
 
 /* Blocks until the stream's work has reached `point`, or for `timeout_ns` at most, and returns the
@@ -793,9 +795,11 @@ typedef struct MW_Account_Create_Args {
    * pool until the account is closed. If there is none, the call fails as out of memory. It is not
    * memory: other processes can take it, and room that was used and freed may be fragmented. */
   uint64_t reserve_bytes;
-  MW_Account* account; /* out. The caller closes it. */
+  MW_Account* account;         /* out. The caller closes it. */
+  MW_ReclaimCallback* reclaim; /* optional. For the reserve, as in MW_Device_Allocate. */
+  void* reclaim_context;
 } MW_Account_Create_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Account_Create_Args, account);
+MW_DEFINE_STRUCT_SIZE(MW_Account_Create_Args, reclaim_context);
 
 /* Fails with FAILED_PRECONDITION while the account has live buffers or open accounts below it. */
 typedef struct MW_Account_Close_Args {

@@ -87,6 +87,7 @@ Result LookAtCapture(Sighting& sighting) {
   if (!graph) {
     graph = std::make_shared<Graph>();
     graph->capture = capture;
+    graph->announced = announced != 0;
     result = Follow(captured, graph);
     if (!result.ok()) return result;
   }
@@ -163,7 +164,7 @@ void AnnounceCapture(bool ended) {
     if (announced == 0) {
       throw Error(Code::kFailedPrecondition, "no capture was announced, so none can end");
     }
-    if (--announced == 0) Forget([](const Seen& /*seen*/) { return true; });
+    if (--announced == 0) Forget([](const Seen& seen) { return seen.graph->announced; });
     return;
   }
   {

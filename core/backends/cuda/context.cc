@@ -46,6 +46,16 @@ Result Context::Retain(CUcontext& context) noexcept {
   return result;
 }
 
+Result Context::CheckNotReset(CUcontext context) noexcept {
+  unsigned long long number = 0;
+  const Result result = Cu().CtxGetId(context, &number);
+  uint64_t first = 0;
+  if (!result.ok() || identity_.compare_exchange_strong(first, number + 1) || first == number + 1) {
+    return result;
+  }
+  return {CUDA_ERROR_CONTEXT_IS_DESTROYED, "checking the primary context"};
+}
+
 Result Context::Note(Result result) noexcept {
   if (!result.ok() && result.ruins_context()) ruin_ = result.code;
   return result;

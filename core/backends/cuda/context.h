@@ -25,6 +25,8 @@ class Context : Immovable {
   // Whether anyone in the process has created the context.
   Result IsActive(bool& active) noexcept;
   Result Retain(CUcontext& context) noexcept;
+  // A context that someone has reset comes back under the same handle, without our objects.
+  Result CheckNotReset(CUcontext context) noexcept;
 
   // Remembers a result that ruins the context, and passes any result on.
   Result Note(Result result) noexcept;
@@ -34,6 +36,7 @@ class Context : Immovable {
   int ordinal_;
   CUdevice device_ = 0;
   std::atomic<CUcontext> retained_{nullptr};
+  std::atomic<uint64_t> identity_{0};  // One above the driver's number.
   std::atomic<CUresult> ruin_{CUDA_SUCCESS};
 };
 
@@ -63,6 +66,7 @@ Result Within(Context& context, const Calls& calls) {
   CUcontext handle = nullptr;
   Result result = relaxed.entered();
   if (result.ok()) result = context.Retain(handle);
+  if (result.ok()) result = context.CheckNotReset(handle);
   if (result.ok()) result = Cu().CtxPushCurrent(handle);
   if (!result.ok()) return context.Note(result);
   const AtScopeEnd pop([&] { (void)Cu().CtxPopCurrent(&handle); });

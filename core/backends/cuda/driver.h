@@ -11,6 +11,7 @@ namespace memweir::cuda {
 // some gain arguments under the same name.
 #define MW_FOR_EACH_CUDA_FUNCTION(X)        \
   X(CtxGetDevice, 2000)                     \
+  X(CtxGetId, 12000)                        \
   X(CtxPopCurrent, 4000)                    \
   X(CtxPushCurrent, 4000)                   \
   X(CtxSynchronize, 2000)                   \

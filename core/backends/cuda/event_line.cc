@@ -64,11 +64,16 @@ Result EventLine::Append(uint64_t point, const Record& record) noexcept {
 }
 
 void EventLine::MarkStream(uint64_t point, CUstream stream) noexcept {
+  // A query would invalidate a capture that began just before it. An event would only join it.
+  const bool may_query = HoldOffCaptures();
+  const AtScopeEnd allow([&] {
+    if (may_query) AllowCaptures();
+  });
   const std::scoped_lock lock(mutex_);
   (void)Within(*context_, [&] {
     if (MayBeCapturing(stream)) return Result();
     ForgetCaptures(AsHandle(stream));
-    const Result state = Cu().StreamQuery(stream);
+    const Result state = may_query ? Cu().StreamQuery(stream) : Result{CUDA_ERROR_NOT_READY};
     if (state.ok()) reached_ = std::max(reached_, point);
     if (state.code != CUDA_ERROR_NOT_READY) return state;
     return Append(point, [&](CUevent event) {

@@ -160,6 +160,7 @@ void Contents::Transfer(Bytes offset, Bytes size, bool upload, const Copy& copy,
     return;
   }
   if (Copier* copier = state.provider.copier()) {
+    if (upload) pool_.OutwaitFormerUsers(root_);
     const Unlocked unlocked(state);
     const Status status = copy_by_address(*copier, info.address + offset);
     if (!status.ok()) throw DriverError(status);

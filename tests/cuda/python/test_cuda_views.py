@@ -119,6 +119,25 @@ def test_pinned_memory_is_the_cpus_and_outlasts_copies_from_it(gpu, new_pool):
     assert all_comes_back(pool)
 
 
+def test_a_pinned_numpy_array_outlasts_copies_from_it(gpu, new_pool):
+    import numpy
+
+    pool, stream = new_pool("pinned"), gpu.stream()
+    with memweir.numpy.use(pool):
+        array = numpy.empty(1024, "uint8")
+        address = array.ctypes.data
+        stall = gpu.stall(stream)
+        fill(stream, address, array.nbytes, EARLY)
+        del array
+        assert numpy.empty(1024, "uint8").ctypes.data != address or stall.expired
+
+
+def test_a_misaligned_view_is_kept_from_the_gpu(pool):
+    view = pool.allocate(256).view("float32", 16, offset=2)
+    with pytest.raises(BufferError, match="not aligned for float32"):
+        view.__dlpack__()
+
+
 def test_a_model_file_goes_up_tensor_by_tensor(pool, tmp_path):
     contents = {"odd": b"abc", "large": bytes(range(251)) * 40_000}
     header, start = {}, 0

@@ -46,11 +46,13 @@ std::vector<Signature> Signatures() {
       SINCE(7000, cuDevicePrimaryCtxRetain),
       SINCE(11000, cuDevicePrimaryCtxRelease),
       SINCE(7000, cuDevicePrimaryCtxGetState),
+      SINCE(11000, cuDevicePrimaryCtxReset),
       SINCE(4000, cuCtxGetCurrent),
       SINCE(4000, cuCtxSetCurrent),
       SINCE(4000, cuCtxPushCurrent),
       SINCE(4000, cuCtxPopCurrent),
       SINCE(2000, cuCtxGetDevice),
+      SINCE(12000, cuCtxGetId),
       VARIANT(13000, cuCtxGetDevice, _v2),
       SINCE(2000, cuCtxSynchronize),
       VARIANT(13000, cuCtxSynchronize, _v2),
@@ -195,6 +197,7 @@ void EndAllOf(CUdevice device, Handles<Handle, Object>& handles) {
 }
 
 void ResetContext(CUdevice device) {
+  ++DeviceAt(device).resets;
   ForbidWhileContextCaptures(device);
   if (!HasFinished(DeviceAt(device).all_work)) RecordViolation("resets a context that has work");
   EndAllOf(device, State().streams);
@@ -358,6 +361,11 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   });
 }
 
+// As if someone used the context again at once, which brings it back under the same handle.
+CUresult cuDevicePrimaryCtxReset(CUdevice device) {
+  return Enter(__func__, [&] { ResetContext(device); });
+}
+
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
   return Enter(__func__, [&] {
     *active = DeviceAt(device).retained > 0 ? 1 : 0;
@@ -394,6 +402,13 @@ CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext context) {
   return Enter(__func__, [&] {
     if (context == nullptr && ThisThread().depth == 0) Refuse(CUDA_ERROR_INVALID_CONTEXT);
     *device = DeviceOf(context ? context : CurrentContext());
+  });
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  return Enter(__func__, [&] {
+    const CUdevice device = DeviceOf(context ? context : CurrentContext());
+    *id = (DeviceAt(device).resets * kMaxDevices) + static_cast<uint64_t>(device);
   });
 }
 

@@ -276,6 +276,7 @@ void ShedPools();
 // A device with its primary context.
 struct Device {
   int retained = 0;
+  uint64_t resets = 0;
   CUresult sticky_error = CUDA_SUCCESS;
   uint64_t used_bytes = 0;
   Clock all_work;

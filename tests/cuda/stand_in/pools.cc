@@ -32,7 +32,7 @@ struct Pool {
   unsigned readers;
   unsigned writers;
   std::map<uint64_t, uint64_t> live;  // Sizes by offset.
-  uint64_t packed = 0;  // There is no gap between them below this.
+  uint64_t packed = 0;                // There is no gap between them below this.
   std::list<Pending> pending;
   std::set<uint64_t> chunks;
   uint64_t used = 0;

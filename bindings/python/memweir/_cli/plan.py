@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -86,7 +87,8 @@ def plan(
     if time_limit is not None and math.isnan(time_limit):
         raise click.UsageError("--time-limit is not a number")
     for target in filter(None, (output, svg)):
-        if not Path(target).parent.is_dir():  # Before the search, which may be long.
+        # Before the search, which may be long. Path.is_dir raises for some paths.
+        if not os.path.isdir(Path(target).parent):  # noqa: PTH112
             raise _cannot_write(target, "there is no such directory")
     with progress_bar("Reading", total=None):
         program = Program.from_onnx(path, shapes) if is_model else Program.from_csv(path)

@@ -35,27 +35,33 @@ def read_csv(path: str, program: "Program") -> None:
     _refuse_too_many(path, text)
     is_inclusive = sheet.heading_of("upper") == "end"
     delimiter = sheet.delimiter
-    num_rows = total = 0
+    num_rows = total = lowers = uppers = 0
     for line, (name, lower, upper, size, alignment, gaps, offset) in sheet.rows():
         try:
             if not name:
                 raise ValueError("the id cell is empty")
             nbytes = read_size(size, delimiter, "size")
             if nbytes == total and num_rows > 1 and _TOTAL.fullmatch(name):
-                continue  # A spreadsheet's sum of the rows above.
+                times = zip((lower, upper), (lowers, uppers), strict=True)
+                if all(not c or _read_time(c, delimiter, "a sum") == above for c, above in times):
+                    continue  # A spreadsheet's sums of the rows above.
+            start, end = (
+                _read_time(lower, delimiter, "lower"),
+                _read_time(upper, delimiter, "upper"),
+            )
             program.temporary(
                 name,
                 nbytes,
-                _read_time(lower, delimiter, "lower"),
-                _read_time(upper, delimiter, "upper") + is_inclusive,
+                start,
+                end + is_inclusive,
                 alignment=read_size(alignment, delimiter, "alignment") if alignment else 1,
-                gaps=map(_read_gap, gaps.split()),
+                gaps=[_read_gap(gap, is_inclusive) for gap in gaps.split()],
                 offset=read_size(offset, delimiter, "offset") if offset else None,
             )
         except (ValueError, Error) as error:
             raise TraceError(path, line, str(error)) from None
         num_rows += 1
-        total += nbytes
+        total, lowers, uppers = total + nbytes, lowers + start, uppers + end
     if num_rows == 0:
         raise TraceError(path, None, "the file has a header but no buffers")
 
@@ -77,7 +83,7 @@ def _read_time(cell: str, delimiter: str, column: str) -> int:
     return -distance if is_negative else distance
 
 
-def _read_gap(text: str) -> Gap:
+def _read_gap(text: str, is_inclusive: bool) -> Gap:
     match = _GAP.fullmatch(text)
     if not match:
         raise ValueError(
@@ -87,4 +93,4 @@ def _read_gap(text: str) -> Gap:
     lower, upper, start, end = map(int, match.groups("0"))
     if end < start:
         raise ValueError(f"the gap {quote(text)} has a reversed range of bytes")
-    return Gap(lower, upper, start, end - start)
+    return Gap(lower, upper + is_inclusive, start, end - start)

@@ -26,6 +26,8 @@ def read_onnx(
         _describe(model.graph, infer_tensors(model, shapes), alignment, program)
     except (ValueError, Error) as error:
         raise TraceError(path, None, str(error)) from None
+    except TypeError as error:  # Protobuf gives bytes for a name that is not UTF-8.
+        raise TraceError(path, None, f"a damaged ONNX model ({error})") from error
 
 
 def _load(path: str) -> onnx.ModelProto:

@@ -11,6 +11,7 @@ from memweir._layout import Layout, make_layout
 from memweir._safetensors.files import (
     LARGEST_JSON,
     MalformedError,
+    cannot_load,
     opened,
     parse_object,
     quote,
@@ -40,11 +41,22 @@ class Shard:
     tensors: list[Tensor]
     """In the order of their bytes."""
     metadata: dict[str, str]
+    version: tuple[int, ...]
+
+    def require_unchanged(self, status: os.stat_result) -> None:
+        """For the file that is now at its path."""
+        if _version(status) != self.version:
+            raise cannot_load(self.path, "it was replaced or changed while it was loaded")
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def read_shard(path: Path) -> Shard:
     with opened(path) as file:
-        size = os.fstat(file.fileno()).st_size
+        status = os.fstat(file.fileno())
+        size = status.st_size
         text = _read_header(file, size)
         fields = parse_object(text, "its header")
         metadata = _check_metadata(fields.pop("__metadata__", None))
@@ -52,7 +64,7 @@ def read_shard(path: Path) -> Shard:
         tensors = [_to_tensor(name, entry, start) for name, entry in fields.items()]
         tensors.sort(key=lambda tensor: (tensor.offset, tensor.end))
         _check_coverage(tensors, start, size)
-        return Shard(path, size, tensors, metadata)
+        return Shard(path, size, tensors, metadata, _version(status))
 
 
 def _read_header(file: BinaryIO, size: int) -> bytes:

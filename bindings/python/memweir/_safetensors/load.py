@@ -90,6 +90,8 @@ def _map(into: Checkpoint, shard: Shard, device: Device, tag: str, account: Acco
     with device.map_file(
         shard.path, size=shard.size, copy_on_write=True, tag=tag, account=account
     ) as file:
+        with opened(shard.path) as now:
+            shard.require_unchanged(os.fstat(now.fileno()))
         for tensor in shard.tensors:
             into[tensor.name] = _view(file, tensor, tensor.offset)
 
@@ -108,6 +110,7 @@ def _upload(into: Checkpoint, shards: Sequence[Shard], report: Callable[[int], o
     report(done)
     for shard in shards:
         with opened(shard.path) as file:
+            shard.require_unchanged(os.fstat(file.fileno()))
             for tensor in shard.tensors:
                 file.seek(tensor.offset)
                 with into[tensor.name].buffer as buffer:

@@ -8,6 +8,7 @@
 #include "../callbacks.h"
 #include "../handles.h"
 #include "../interpreter.h"
+#include "../numpy_handler.h"
 #include "../properties.h"
 
 namespace memweir::python {
@@ -183,6 +184,7 @@ class ExecutableHandle : Handle {
     const std::optional<MW_Properties> wanted = ToProperties(properties);
     const py::object stream_owner = StreamOwner(stream);
     const py::object account_owner = AccountOwner(account);
+    ReturnNumpySpares();
     const auto loaded = MEMWEIR_CALL_WITHOUT_GIL(
         MW_Executable_Load, .executable = executable_, .device = device.Get(),
         .host_device = host != nullptr ? host->Get() : nullptr, .allocations = handles.data(),

@@ -3,6 +3,7 @@ package io.memweir
 import io.memweir.internal.AccountCreate
 import io.memweir.internal.AccountHandle
 import io.memweir.internal.AccountSetLimit
+import io.memweir.internal.Callbacks
 import io.memweir.internal.Cleaner
 import io.memweir.internal.call
 import io.memweir.internal.limitOf
@@ -110,10 +111,7 @@ public class Account private constructor(
             reserve: Long,
         ): Account {
             Cleaner.help()
-            val value = device.afterCollectingIfRefused(
-                ErrorCode.ALREADY_EXISTS,
-                ErrorCode.RESOURCE_EXHAUSTED,
-            ) {
+            val value = device.afterCollectingIfRefused(ErrorCode.ALREADY_EXISTS) {
                 device.call(AccountCreate) {
                     it.device.value = device.open()
                     it.parent.value = parent?.open() ?: 0
@@ -121,7 +119,11 @@ public class Account private constructor(
                     it.limitBytes.value = notNegative(limit ?: 0, "the limit")
                     it.limitIsSet.value = limit != null
                     it.reserveBytes.value = notNegative(reserve, "the reserve")
-                    send()
+                    Callbacks.reclaiming { context ->
+                        it.reclaim.value = context.trampolines.invoke
+                        it.reclaimContext.value = context.id
+                        send()
+                    }
                     it.account.value
                 }
             }

@@ -301,12 +301,12 @@ public class Device internal constructor(private val value: Long, public val isS
     }
 
     /** Tries again if the refusal may be for the sake of something that was dropped, and was. */
-    internal fun <R> afterCollectingIfRefused(vararg codes: ErrorCode, attempt: () -> R): R {
+    internal fun <R> afterCollectingIfRefused(code: ErrorCode, attempt: () -> R): R {
         val cleaned = handle.numCleaned.get()
         try {
             return attempt()
         } catch (refusal: MemweirException) {
-            if (refusal.code !in codes) throw refusal
+            if (refusal.code != code) throw refusal
             Cleaner.collect()
             if (handle.numCleaned.get() == cleaned) throw refusal
         }

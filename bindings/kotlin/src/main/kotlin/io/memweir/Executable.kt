@@ -168,7 +168,10 @@ public class Executable internal constructor(
         return LoadedExecutable(loader, tableOf(bind, donate))
     }
 
-    /** What was loaded stays usable, and so do the properties and [placement]. */
+    /**
+     * The buffers that were loaded stay usable, and so do the properties and [placement].
+     * [LoadedExecutable.renew] needs it open.
+     */
     override fun close() {
         if (isClosed.getAndSet(true)) return
         cleanup.disarm()

@@ -40,6 +40,8 @@ internal object AccountCreate : Call("MW_Account_Create") {
     val limitIsSet = flag()
     val reserveBytes = word()
     val account = word()
+    val reclaim = word()
+    val reclaimContext = word()
 }
 
 internal object AccountClose : Call("MW_Account_Close") {
