@@ -144,7 +144,7 @@ bool Result::ruins_context() const {
 Status Result::status() const noexcept {
   if (ok()) return {};
   if (!Usable()) return Status::Failed(WhyUnusable(), Code::kFailedPrecondition);
-  const char* why = function;
+  const char* why = nullptr;
   try {
     const char* name = nullptr;
     const char* meaning = nullptr;
@@ -159,7 +159,8 @@ Status Result::status() const noexcept {
           "process";
     }
     why = Keep(std::move(text));
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the name will have to do.
+  } catch (const std::bad_alloc&) {
+    why = function;
   }
   if (code == CUDA_ERROR_OUT_OF_MEMORY) return Status::OutOfMemory(why);
   return Status::Failed(why, ruins_context() ? Code::kUnavailable : Code::kInternal);

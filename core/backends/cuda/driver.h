@@ -100,6 +100,7 @@ struct Entry<CUresult (*)(Parameters...)> {
 };
 
 struct Driver {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares that name.
 #define MW_ENTRY(name, version) Entry<PFN_cu##name##_v##version> name;
   MW_FOR_EACH_CUDA_FUNCTION(MW_ENTRY)
 #undef MW_ENTRY

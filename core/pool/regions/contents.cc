@@ -168,7 +168,13 @@ void Contents::Transfer(Bytes offset, Bytes size, bool upload, const Copy& copy,
   }
   if (info.place.block == nullptr) throw refuse("the device has addresses, but no storage");
   if (const char* why = state.regions->WhyNoCopy(*info.place.block)) throw refuse(why);
+  TransferStaged(info, offset, size, upload, copy);
+}
 
+template <class Copy>
+void Contents::TransferStaged(const BufferInfo& info, Bytes offset, Bytes size, bool upload,
+                              const Copy& copy) {
+  PoolState& state = pool_.state();
   const Properties staging{.visibility =
                                upload ? Visibility::kHostOnly : Visibility::kDeviceToHost};
   const Bytes window_size = std::min(size, kStagingWindow);

@@ -44,6 +44,9 @@ class Contents {
   template <class Copy, class CopyByAddress>
   void Transfer(Bytes offset, Bytes size, bool upload, const Copy& copy,
                 const CopyByAddress& copy_by_address);
+  template <class Copy>
+  void TransferStaged(const BufferInfo& info, Bytes offset, Bytes size, bool upload,
+                      const Copy& copy);
 
   Pool& pool_;
   RangeId id_;
