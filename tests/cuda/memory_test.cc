@@ -29,8 +29,8 @@ TEST_CASE("Holes in a full GPU serve one large request, or else are called fragm
   for (size_t i = 0; i < buffers.size(); ++i) {
     buffers[i] = lane.Allocate(4 * kMiB);
     buffers[i].Upload(std::to_string(1000 + i));
-    lane.Touch(buffers[i]);
   }
+  for (const Buffer& buffer : buffers) lane.Touch(buffer);
   for (size_t i = 0; i < buffers.size(); i += 2) lane.Free(buffers[i]);
   if (name == kCudaBlocks) lane.Finish();
 
