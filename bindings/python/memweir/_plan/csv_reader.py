@@ -55,7 +55,7 @@ def read_csv(path: str, program: "Program") -> None:
                 start,
                 end + is_inclusive,
                 alignment=read_size(alignment, delimiter, "alignment") if alignment else 1,
-                gaps=[_read_gap(gap, is_inclusive) for gap in gaps.split()],
+                gaps=(_read_gap(gap, is_inclusive) for gap in gaps.split()),
                 offset=read_size(offset, delimiter, "offset") if offset else None,
             )
         except (ValueError, Error) as error:
