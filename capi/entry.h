@@ -101,15 +101,37 @@ MW_Holder ToHolder(const HolderTotal& total);
   X(Device_List, user_context)                                  \
   X(Device_Open, bookkeeping)                                   \
   X(Device_Close, device)                                       \
+  X(Device_Destroy, live_bytes)                                 \
   X(Device_Info, bookkeeping)                                   \
+  X(Device_Conform, conformed_alignment)                        \
   X(Device_SetBudget, budget_bytes)                             \
   X(Device_Trim, released_bytes)                                \
   X(Device_Allocate, capture_group)                             \
-  X(Buffer_Free, native_stream)                                 \
-  X(Buffer_RecordUse, wait)                                     \
-  X(Buffer_Info, device)                                        \
   X(Device_MapFile, address)                                    \
   X(Device_Adopt, buffer)                                       \
+  X(Device_AnnounceCapture, ended)                              \
+  X(Device_Holders, user_context)                               \
+  X(Device_Stats, wrapped_allocs)                               \
+  X(Device_ResetPeakStats, device)                              \
+  X(Device_MemoryStats, bytes_in_use)                           \
+  X(Device_Accounting, released_bytes_high)                     \
+  X(Device_Counts, region_bytes)                                \
+  X(Device_DriverStats, dropped_log_records)                    \
+  X(Device_FailureReport, json_capacity)                        \
+  X(Device_LastOutOfMemory, error)                              \
+  X(Device_AddFailureHandler, hook)                             \
+  X(Device_AddLogSink, hook)                                    \
+  X(Buffer_Free, native_stream)                                 \
+  X(Buffer_Retain, buffer)                                      \
+  X(Buffer_Crop, crop)                                          \
+  X(Buffer_Map, pointer)                                        \
+  X(Buffer_Unmap, buffer)                                       \
+  X(Buffer_Sync, invalidate)                                    \
+  X(Buffer_Upload, size)                                        \
+  X(Buffer_Download, size)                                      \
+  X(Buffer_Clear, buffer)                                       \
+  X(Buffer_RecordUse, wait)                                     \
+  X(Buffer_Info, device)                                        \
   X(Stream_Create, native)                                      \
   X(Stream_Destroy, work_finished)                              \
   X(Stream_Submit, submitted)                                   \
@@ -119,31 +141,9 @@ MW_Holder ToHolder(const HolderTotal& total);
   X(Account_Close, account)                                     \
   X(Account_SetLimit, limit_bytes)                              \
   X(Account_Stats, num_oom)                                     \
-  X(Device_Holders, user_context)                               \
-  X(Device_Stats, wrapped_allocs)                               \
-  X(Device_ResetPeakStats, device)                              \
-  X(Device_MemoryStats, bytes_in_use)                           \
-  X(Device_Accounting, released_bytes_high)                     \
-  X(Device_DriverStats, dropped_log_records)                    \
-  X(Device_FailureReport, json_capacity)                        \
-  X(Device_LastOutOfMemory, error)                              \
-  X(Device_AddFailureHandler, hook)                             \
-  X(Device_AddLogSink, hook)                                    \
-  X(Hook_Remove, hook)                                          \
-  X(Device_Destroy, live_bytes)                                 \
-  X(Device_Conform, conformed_alignment)                        \
-  X(Device_Counts, region_bytes)                                \
-  X(Buffer_Retain, buffer)                                      \
-  X(Buffer_Crop, crop)                                          \
-  X(Buffer_Map, pointer)                                        \
-  X(Buffer_Unmap, buffer)                                       \
-  X(Buffer_Sync, invalidate)                                    \
-  X(Buffer_Upload, size)                                        \
-  X(Buffer_Download, size)                                      \
-  X(Buffer_Clear, buffer)                                       \
   X(Measurement_Start, measurement)                             \
   X(Measurement_Read, num_oom)                                  \
-  X(Device_AnnounceCapture, ended)                              \
+  X(Hook_Remove, hook)                                          \
   X(Executable_Compile, executable)                             \
   X(Executable_Destroy, executable)                             \
   X(Executable_Info, buffer_capacity)                           \

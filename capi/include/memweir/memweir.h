@@ -2,7 +2,12 @@
  *
  * Loading. libmemweir.so.1 exports MW_GetApi, which returns a constant table of functions. Check
  * that version.major_version is MW_API_MAJOR, and that the table's struct_size covers what you
- * call. Its only other exports, MW_Torch_*, are hooks that PyTorch must find by name.
+ * call. Its only other exports, MW_Torch_*, are hooks with PyTorch's own C++ signatures, which the
+ * Python package hands to it by name. They are no part of this interface.
+ *
+ * Growth. Functions, fields and enumerators are only ever appended. A library ignores the fields
+ * that are newer than its minor_version, and may give out enumerators that are newer than your
+ * header. A _FORCE_32_BITS enumerator is no value: it fixes its type's width under any flags.
  *
  * Calls. Each function takes one argument struct. Zero it, set struct_size to its _STRUCT_SIZE
  * constant, and fill in the inputs. The library touches nothing beyond struct_size. Fields marked
@@ -35,7 +40,11 @@ extern "C" {
 #define MW_API_MINOR 0
 
 /* The end of a field, which unlike sizeof leaves out trailing padding. */
+#if defined(__cplusplus) && __cplusplus >= 201103L
+#define MW_STRUCT_SIZE(type, last) (offsetof(type, last) + sizeof(type::last))
+#else
 #define MW_STRUCT_SIZE(type, last) (offsetof(type, last) + sizeof(((type*)0)->last))
+#endif
 #define MW_DEFINE_STRUCT_SIZE(type, last) enum { type##_STRUCT_SIZE = MW_STRUCT_SIZE(type, last) }
 
 /* As a budget or a limit: there is none. */
@@ -81,7 +90,8 @@ typedef enum MW_Error_Code {
   MW_Error_Code_INTERNAL = 13,
   MW_Error_Code_UNAVAILABLE = 14,
   MW_Error_Code_DATA_LOSS = 15,
-  MW_Error_Code_UNAUTHENTICATED = 16
+  MW_Error_Code_UNAUTHENTICATED = 16,
+  MW_Error_Code_FORCE_32_BITS = 0x7FFFFFFF
 } MW_Error_Code;
 
 typedef struct MW_Error_Destroy_Args {
@@ -114,7 +124,8 @@ typedef enum MW_OomCause {
   MW_OomCause_FRAGMENTATION = 2, /* Enough is free, in pieces that cannot be joined. */
   MW_OomCause_IN_FLIGHT = 3,     /* Enough has been freed, but its work did not end in time. */
   MW_OomCause_OTHER_PROCESS = 4, /* It would fit but for memory used outside this pool. */
-  MW_OomCause_EXHAUSTION = 5
+  MW_OomCause_EXHAUSTION = 5,
+  MW_OomCause_FORCE_32_BITS = 0x7FFFFFFF
 } MW_OomCause;
 
 /* The live buffers that share an account and a tag. The library owns the struct and its text. */
@@ -180,18 +191,20 @@ typedef enum MW_Visibility {
   MW_Visibility_HOST_ONLY = 1,      /* Mappable, and outside the device if there is a choice. */
   MW_Visibility_DEVICE_ONLY = 2,    /* The device's own memory. Never mappable. */
   MW_Visibility_HOST_TO_DEVICE = 3, /* Mappable, for the CPU to write. */
-  MW_Visibility_DEVICE_TO_HOST = 4  /* Mappable, for the CPU to read. */
+  MW_Visibility_DEVICE_TO_HOST = 4, /* Mappable, for the CPU to read. */
+  MW_Visibility_FORCE_32_BITS = 0x7FFFFFFF
 } MW_Visibility;
 
 /* Any buffer can serve any use. This only picks the visibility where that is DEFAULT. */
 typedef enum MW_Usage {
   MW_Usage_DEFAULT = 0,
   MW_Usage_STATIC_STORAGE = 1,
-  MW_Usage_DYNAMIC_STORAGE = 2, /* HOST_TO_DEVICE */
-  MW_Usage_UNIFORM_STORAGE = 3, /* HOST_TO_DEVICE */
-  MW_Usage_TRANSFER_SRC = 4,    /* HOST_ONLY */
-  MW_Usage_TRANSFER_DST = 5,    /* DEVICE_TO_HOST */
-  MW_Usage_TRANSFER_SRC_DST = 6 /* HOST_ONLY */
+  MW_Usage_DYNAMIC_STORAGE = 2,  /* HOST_TO_DEVICE */
+  MW_Usage_UNIFORM_STORAGE = 3,  /* HOST_TO_DEVICE */
+  MW_Usage_TRANSFER_SRC = 4,     /* HOST_ONLY */
+  MW_Usage_TRANSFER_DST = 5,     /* DEVICE_TO_HOST */
+  MW_Usage_TRANSFER_SRC_DST = 6, /* HOST_ONLY */
+  MW_Usage_FORCE_32_BITS = 0x7FFFFFFF
 } MW_Usage;
 
 /* For mappable memory. Caching is a preference; coherence, where it is asked for, is required. */
@@ -200,7 +213,8 @@ typedef enum MW_Caching {
   MW_Caching_CACHED = 1,
   MW_Caching_UNCACHED = 2,
   MW_Caching_CACHED_COHERENT = 3,
-  MW_Caching_UNCACHED_COHERENT = 4
+  MW_Caching_UNCACHED_COHERENT = 4,
+  MW_Caching_FORCE_32_BITS = 0x7FFFFFFF
 } MW_Caching;
 
 /* What kind of memory a request wants; all are optional. A device with one kind of memory ignores
@@ -365,9 +379,10 @@ typedef struct MW_Device_Open_Args {
   size_t num_settings;
   bool is_private;   /* optional. A pool of the caller's own instead of the shared one. */
   MW_Device* device; /* out. The same handle for every opening of a shared device. */
-                     /* All three are optional, for a private device only, and copied. */
-  const MW_Vulkan*
-      vulkan; /* With the name "vulkan:N"; N is only a label for the caller's device. */
+
+  /* All three are optional, for a private device only, and copied. `vulkan` goes with the name
+   * "vulkan:N", where N is only a label for the caller's device. */
+  const MW_Vulkan* vulkan;
   const MW_Backend* backend;
   const MW_HostAllocator* bookkeeping;
 } MW_Device_Open_Args;
@@ -401,7 +416,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_Destroy_Args, live_bytes);
 typedef enum MW_PoolMode {
   MW_PoolMode_PAGES = 1, /* Virtual memory: idle pages are reused under new addresses. */
   MW_PoolMode_BLOCKS = 2,
-  MW_PoolMode_ASYNC = 3 /* The driver keeps the cache, and the budget limits active bytes. */
+  MW_PoolMode_ASYNC = 3, /* The driver keeps the cache, and the budget limits active bytes. */
+  MW_PoolMode_FORCE_32_BITS = 0x7FFFFFFF
 } MW_PoolMode;
 
 /* All are out. Text lives until the caller's reference to the device is closed. */
@@ -625,8 +641,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Buffer_RecordUse_Args, wait);
 typedef struct MW_Buffer_Info_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
-  MW_Buffer* buffer;
-  uint64_t address;      /* out. With `device`, it names the buffer: `owner` is then its handle. */
+  MW_Buffer* buffer;     /* Or NULL, with `device` and `address`: `owner` is then its handle. */
+  uint64_t address;      /* out. Read too, if buffer is NULL. */
   uint64_t size;         /* out. As requested. */
   uint64_t active_bytes; /* out. As rounded: its share of the active bytes. 0 for a crop. */
   bool host_accessible;  /* out. The address is a pointer that the CPU can use. */
@@ -857,7 +873,8 @@ typedef enum MW_MemorySource {
   MW_MemorySource_HEAP_ESTIMATE = 3,
   MW_MemorySource_SYSTEM = 4,
   MW_MemorySource_CGROUP = 5,
-  MW_MemorySource_SIMULATED = 6
+  MW_MemorySource_SIMULATED = 6,
+  MW_MemorySource_FORCE_32_BITS = 0x7FFFFFFF
 } MW_MemorySource;
 
 /* One consistent snapshot; all are out. requested <= active <= reserved = active + cached. */
@@ -978,7 +995,8 @@ typedef struct MW_Device_Counts_Args {
 } MW_Device_Counts_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Device_Counts_Args, region_bytes);
 
-/* What the pool has asked of the driver since the device was opened; all are out. */
+/* What the pool has asked of the driver since the device was opened; all are out. Unlike
+ * MW_Device_Counts it asks no stream how far it has come, so reading it changes no figure. */
 typedef struct MW_Device_DriverStats_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -1093,10 +1111,15 @@ typedef enum MW_BufferKind {
   MW_BufferKind_TEMPORARY = 0, /* Lies in its space's arena, or in an output not yet written. */
   MW_BufferKind_ARGUMENT = 1,  /* Each of the others has an allocation of its own. */
   MW_BufferKind_OUTPUT = 2,
-  MW_BufferKind_CONSTANT = 3 /* Counts as generated code. The caller fills it. */
+  MW_BufferKind_CONSTANT = 3, /* Counts as generated code. The caller fills it. */
+  MW_BufferKind_FORCE_32_BITS = 0x7FFFFFFF
 } MW_BufferKind;
 
-typedef enum MW_MemorySpace { MW_MemorySpace_DEVICE = 0, MW_MemorySpace_HOST = 1 } MW_MemorySpace;
+typedef enum MW_MemorySpace {
+  MW_MemorySpace_DEVICE = 0,
+  MW_MemorySpace_HOST = 1,
+  MW_MemorySpace_FORCE_32_BITS = 0x7FFFFFFF
+} MW_MemorySpace;
 
 /* During [lower, upper) a temporary needs only `size` of its bytes, from `offset` on; by default
  * none. This struct never grows. */
@@ -1136,7 +1159,8 @@ MW_DEFINE_STRUCT_SIZE(MW_ProgramBuffer, donor);
 typedef enum MW_CompileAction {
   MW_CompileAction_CONTINUE = 0,
   MW_CompileAction_FINISH = 1, /* As if the time were up. */
-  MW_CompileAction_CANCEL = 2  /* The call fails with CANCELLED. */
+  MW_CompileAction_CANCEL = 2, /* The call fails with CANCELLED. */
+  MW_CompileAction_FORCE_32_BITS = 0x7FFFFFFF
 } MW_CompileAction;
 
 /* Called on the compiling thread, at the start and then about every 10 ms of searching. */
@@ -1177,7 +1201,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Executable_Destroy_Args, executable);
 typedef enum MW_Verdict {
   MW_Verdict_FITS = 0,         /* Also where no capacity was given. */
   MW_Verdict_DOES_NOT_FIT = 1, /* Proven. */
-  MW_Verdict_UNDECIDED = 2     /* No plan that fits was found within the limits. */
+  MW_Verdict_UNDECIDED = 2,    /* No plan that fits was found within the limits. */
+  MW_Verdict_FORCE_32_BITS = 0x7FFFFFFF
 } MW_Verdict;
 
 typedef struct MW_Executable_Info_Args {
@@ -1270,6 +1295,7 @@ MW_DEFINE_STRUCT_SIZE(MW_Executable_Load_Args, native_stream);
 
 /* ------------------------------------------------------------------------------- The table -- */
 
+/* This struct never grows. */
 typedef struct MW_Api_Version {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -1280,7 +1306,7 @@ MW_DEFINE_STRUCT_SIZE(MW_Api_Version, minor_version);
 
 #define MW_API_FUNCTION(name) MW_Error* (*name)(name##_Args * args)
 
-/* Functions are only ever appended. */
+/* A function is there if struct_size is at least MW_STRUCT_SIZE(MW_Api, its name). */
 typedef struct MW_Api {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -1291,42 +1317,34 @@ typedef struct MW_Api {
   MW_API_FUNCTION(MW_Error_Message);
   MW_API_FUNCTION(MW_Error_GetCode);
   MW_API_FUNCTION(MW_Error_OutOfMemory);
+
   MW_API_FUNCTION(MW_Size_Parse);
+
   MW_API_FUNCTION(MW_Device_List);
   MW_API_FUNCTION(MW_Device_Open);
   MW_API_FUNCTION(MW_Device_Close);
+  MW_API_FUNCTION(MW_Device_Destroy);
   MW_API_FUNCTION(MW_Device_Info);
+  MW_API_FUNCTION(MW_Device_Conform);
   MW_API_FUNCTION(MW_Device_SetBudget);
   MW_API_FUNCTION(MW_Device_Trim);
   MW_API_FUNCTION(MW_Device_Allocate);
-  MW_API_FUNCTION(MW_Buffer_Free);
-  MW_API_FUNCTION(MW_Buffer_RecordUse);
-  MW_API_FUNCTION(MW_Buffer_Info);
   MW_API_FUNCTION(MW_Device_MapFile);
   MW_API_FUNCTION(MW_Device_Adopt);
-  MW_API_FUNCTION(MW_Stream_Create);
-  MW_API_FUNCTION(MW_Stream_Destroy);
-  MW_API_FUNCTION(MW_Stream_Submit);
-  MW_API_FUNCTION(MW_Stream_Advance);
-  MW_API_FUNCTION(MW_Stream_Query);
-  MW_API_FUNCTION(MW_Account_Create);
-  MW_API_FUNCTION(MW_Account_Close);
-  MW_API_FUNCTION(MW_Account_SetLimit);
-  MW_API_FUNCTION(MW_Account_Stats);
+  MW_API_FUNCTION(MW_Device_AnnounceCapture);
   MW_API_FUNCTION(MW_Device_Holders);
   MW_API_FUNCTION(MW_Device_Stats);
   MW_API_FUNCTION(MW_Device_ResetPeakStats);
   MW_API_FUNCTION(MW_Device_MemoryStats);
   MW_API_FUNCTION(MW_Device_Accounting);
+  MW_API_FUNCTION(MW_Device_Counts);
   MW_API_FUNCTION(MW_Device_DriverStats);
   MW_API_FUNCTION(MW_Device_FailureReport);
   MW_API_FUNCTION(MW_Device_LastOutOfMemory);
   MW_API_FUNCTION(MW_Device_AddFailureHandler);
   MW_API_FUNCTION(MW_Device_AddLogSink);
-  MW_API_FUNCTION(MW_Hook_Remove);
-  MW_API_FUNCTION(MW_Device_Destroy);
-  MW_API_FUNCTION(MW_Device_Conform);
-  MW_API_FUNCTION(MW_Device_Counts);
+
+  MW_API_FUNCTION(MW_Buffer_Free);
   MW_API_FUNCTION(MW_Buffer_Retain);
   MW_API_FUNCTION(MW_Buffer_Crop);
   MW_API_FUNCTION(MW_Buffer_Map);
@@ -1335,9 +1353,25 @@ typedef struct MW_Api {
   MW_API_FUNCTION(MW_Buffer_Upload);
   MW_API_FUNCTION(MW_Buffer_Download);
   MW_API_FUNCTION(MW_Buffer_Clear);
+  MW_API_FUNCTION(MW_Buffer_RecordUse);
+  MW_API_FUNCTION(MW_Buffer_Info);
+
+  MW_API_FUNCTION(MW_Stream_Create);
+  MW_API_FUNCTION(MW_Stream_Destroy);
+  MW_API_FUNCTION(MW_Stream_Submit);
+  MW_API_FUNCTION(MW_Stream_Advance);
+  MW_API_FUNCTION(MW_Stream_Query);
+
+  MW_API_FUNCTION(MW_Account_Create);
+  MW_API_FUNCTION(MW_Account_Close);
+  MW_API_FUNCTION(MW_Account_SetLimit);
+  MW_API_FUNCTION(MW_Account_Stats);
+
   MW_API_FUNCTION(MW_Measurement_Start);
   MW_API_FUNCTION(MW_Measurement_Read);
-  MW_API_FUNCTION(MW_Device_AnnounceCapture);
+
+  MW_API_FUNCTION(MW_Hook_Remove);
+
   MW_API_FUNCTION(MW_Executable_Compile);
   MW_API_FUNCTION(MW_Executable_Destroy);
   MW_API_FUNCTION(MW_Executable_Info);
@@ -1346,6 +1380,9 @@ typedef struct MW_Api {
   MW_API_FUNCTION(MW_Executable_Load);
 } MW_Api;
 MW_DEFINE_STRUCT_SIZE(MW_Api, MW_Executable_Load);
+
+#undef MW_API_FUNCTION
+#undef MW_DEFINE_STRUCT_SIZE
 
 /* The table is never NULL and lives as long as the process: the library is never unloaded. */
 const MW_Api* MW_GetApi(void);

@@ -37,7 +37,7 @@ class LayoutTest {
             .map { it[1] + it[2] }
     }
     private val enums = declarations("enum", ',').mapValues { (_, members) ->
-        members.map { it.substringBefore('=').trim() }
+        members.map { it.substringBefore('=').trim() }.filterNot { it.endsWith("_FORCE_32_BITS") }
     }
     private val defines = Regex("""#define (MW_\w+) """).findAll(header).map { it.groupValues[1] }
     private val compiled = evaluate(
