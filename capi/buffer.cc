@@ -62,6 +62,9 @@ void Device_Allocate(MW_Device_Allocate_Args& args) {
   CheckRegion(args.region);
   Access pool(Unwrap(args.device), Access::kDevice);
   pool.RunNoCallbacks(args.cached_only);
+  if (pool->buffers().watched()) [[unlikely]] {
+    pool->state().watcher->NoteCaller();
+  }
   Grant grant;
   if (args.native_stream != 0 || pool->has_driver_streams()) {
     grant = AllocateOnDriverStream(pool, args);

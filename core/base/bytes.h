@@ -17,6 +17,13 @@ inline constexpr Bytes kNoLimit = UINT64_MAX;
 // The most that a size, an alignment or a capacity may be, so that sums of a few never overflow.
 inline constexpr Bytes kLargestSize = Bytes{1} << 62U;
 
+struct Extent {
+  Address address = 0;
+  Bytes size = 0;
+
+  [[nodiscard]] Address end() const { return address + size; }
+};
+
 // `alignment` is a power of two.
 constexpr uint64_t AlignDown(uint64_t value, Bytes alignment) { return value & ~(alignment - 1); }
 constexpr uint64_t AlignUp(uint64_t value, Bytes alignment) {

@@ -55,8 +55,7 @@ Status AsyncBacking::Supply(Want& want) {
   block.stream = {};
   placement[id].address = entry.key() = block.handle;
   block_bytes_ += block.size;
-  Counters& counters = state_.counters;
-  counters.reserved.Add(SaturatingSub(block_bytes_ + counters.unreleasable, counters.held()));
+  RaiseReservedTo(block_bytes_ + state_.counters.unreleasable);
   blocks_.insert(std::move(entry));
   if (order.source == nullptr) {
     want.supplied = placement.PutBack(id, state_.idle()[kWholeBlock]);
@@ -80,9 +79,13 @@ AsyncBacking::Blocks::node_type AsyncBacking::TakeBlock(ListId list) noexcept {
 
 void AsyncBacking::Lose(Bytes size) noexcept {
   Counters& counters = state_.counters;
-  counters.AddUnreleasable(size);
-  counters.reserved.Subtract(
-      std::min(size, counters.held() - block_bytes_ - counters.unreleasable));
+  state_.AddUnreleasable(size);
+  state_.SubtractReserved(
+      {.size = std::min(size, counters.held() - block_bytes_ - counters.unreleasable)});
+}
+
+void AsyncBacking::RaiseReservedTo(Bytes held) noexcept {
+  state_.AddReserved({.size = SaturatingSub(held, state_.counters.held())});
 }
 
 void AsyncBacking::GiveBack(Stream* stream, uint64_t handle) noexcept {
@@ -117,8 +120,7 @@ void AsyncBacking::GiveBackInOrder(Stream& stream, uint64_t handle) noexcept {
     --in_driver_;
     if (!freed) {
       block_bytes_ += block.size;
-      Counters& counters = state_.counters;
-      counters.reserved.Add(SaturatingSub(block_bytes_ + counters.unreleasable, counters.held()));
+      RaiseReservedTo(block_bytes_ + state_.counters.unreleasable);
       blocks_.insert(std::move(entry));
       stream.NoteCached(stream.submitted);
       placement.PutBack(id, cache, stream.submitted);
@@ -170,8 +172,8 @@ Bytes AsyncBacking::unproven_bytes() const noexcept {
 void AsyncBacking::Reconcile(const DriverPoolUsage& usage) noexcept {
   Counters& counters = state_.counters;
   const Bytes held = std::max(usage.reserved, block_bytes_ + counters.unreleasable);
-  counters.reserved.Add(SaturatingSub(std::max(held, usage.peak_reserved), counters.held()));
-  counters.reserved.Subtract(counters.held() - held);
+  RaiseReservedTo(std::max(held, usage.peak_reserved));
+  state_.SubtractReserved({.size = counters.held() - held});
 }
 
 Bytes AsyncBacking::Trim(Bytes keep, Overshoot /*overshoot*/) {

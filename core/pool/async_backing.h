@@ -47,6 +47,7 @@ class AsyncBacking final : public Backing {
   void GiveBackIdle() noexcept;
   void GiveBackInOrder(Stream& stream, uint64_t handle) noexcept;
   void Lose(Bytes size) noexcept;
+  void RaiseReservedTo(Bytes held) noexcept;
 
   PoolState& state_;
   DriverPool& driver_;

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <span>
+
 #include "core/pool/pool_state.h"
 
 namespace memweir {
@@ -48,6 +51,10 @@ class Backing : Immovable {
   [[nodiscard]] virtual BlockOffset Locate(Address /*address*/) const { return {}; }
   // Its blocks or pages.
   [[nodiscard]] virtual size_t piece_count() const = 0;
+  // Visits them at their home addresses, unless the driver keeps the cache.
+  virtual void ForEachHeld(const std::function<void(Extent)>& /*visit*/) const {}
+  // The home addresses of an active kStitched range, in order. They may be longer than it is.
+  [[nodiscard]] virtual std::span<const Extent> HomeOf(Address /*stitched*/) const { return {}; }
 };
 
 inline Status NoRoom(const Want& want) {

@@ -49,6 +49,10 @@ BlockOffset BlockBacking::Locate(Address address) const {
   return {block, address - block->handle};
 }
 
+void BlockBacking::ForEachHeld(const std::function<void(Extent)>& visit) const {
+  for (const auto& [address, block] : blocks_) visit({address, block.size});
+}
+
 RangeId BlockBacking::TakeDedicated(const Want& want) {
   RangeId id = want.supplied;
   // A block that was made for one image or buffer serves no other.
@@ -169,7 +173,7 @@ Status BlockBacking::AddBlock(Shape shape, Want& want) {
   }
   placement[id].address = entry.key() = block.handle;
   placement[id].size = block.size;
-  state_.counters.reserved.Add(block.size);
+  state_.AddReserved({block.handle, block.size});
   most_held_ = std::max(most_held_, state_.counters.held());
   want.supplied = placement.PutBack(id, state_.idle_by_kind[want.kind][shape.arena]);
   blocks_.insert(std::move(entry));
@@ -211,7 +215,7 @@ Bytes BlockBacking::ReleaseEmpty(Bytes wanted, Overshoot overshoot, const Memory
   located_ = {};
 
   // Counted off first: another thread may take the room as soon as the driver has it back.
-  state_.counters.reserved.Subtract(total);
+  for (const auto& [address, block] : leaving) state_.SubtractReserved({address, block.size});
   Bytes lost = 0;
   size_t gone = 0;
   unlisted_ += leaving.size();
@@ -224,7 +228,7 @@ Bytes BlockBacking::ReleaseEmpty(Bytes wanted, Overshoot overshoot, const Memory
     return Status();
   });
   unlisted_ -= gone;
-  state_.counters.AddUnreleasable(lost);
+  state_.AddUnreleasable(lost);
   return total - lost;
 }
 

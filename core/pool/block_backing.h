@@ -30,6 +30,7 @@ class BlockBacking final : public Backing {
   Bytes Trim(Bytes keep, Overshoot overshoot) override;
   [[nodiscard]] BlockOffset Locate(Address address) const override;
   [[nodiscard]] size_t piece_count() const override { return blocks_.size() + unlisted_; }
+  void ForEachHeld(const std::function<void(Extent)>& visit) const override;
 
  private:
   struct Shape {

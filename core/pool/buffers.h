@@ -57,6 +57,8 @@ class Buffers {
   [[nodiscard]] const Accounts& accounts() const { return accounts_; }
   Holders& holders() { return holders_; }
   [[nodiscard]] uint64_t next_generation() const { return next_generation_; }
+  // Then no buffer may come or go but through Begin, End and Deactivate.
+  [[nodiscard]] bool watched() const { return state_.watcher != nullptr; }
 
   // Both throw unless there is such a live buffer.
   [[nodiscard]] RangeId ByKey(BufferKey key) const {
@@ -97,6 +99,9 @@ class Buffers {
     counters.recently_needed = std::max(counters.recently_needed, counters.pooled());
     if (holder != 0) BeginHeld(range);
     if (addresses_.built()) addresses_.Add(id);
+    if (watched()) [[unlikely]] {
+      state_.watcher->Began(id);
+    }
     return {.key = key, .address = range.address};
   }
 
@@ -107,9 +112,15 @@ class Buffers {
     state_.counters.requested.Subtract(range.tenant.requested);
     if (range.tenant.holder != 0) EndHeld(range);
     if (addresses_.built()) addresses_.Remove(id);
+    if (watched()) [[unlikely]] {
+      state_.watcher->Ended(id);
+    }
   }
 
   void Deactivate(RangeId id) noexcept {
+    if (watched()) [[unlikely]] {
+      state_.watcher->Deactivated(id);
+    }
     const Range& range = state_.placement[id];
     state_.counters.active.Subtract(range.size);
     if (range.tenant.holder != 0) DeactivateHeld(range);

@@ -85,6 +85,9 @@ Grant Miss::Run() {
                      [](Account& account) { ++account.num_oom; });
       ++state_.counters.num_oom;
       pool_.last_oom_ = error;
+      if (state_.watcher != nullptr) {
+        state_.watcher->Failed(error, pool_.AccountOrNull(request_.account), request_.tag);
+      }
       throw Error(error);
     }
   }

@@ -5,6 +5,7 @@
 #include "core/os/mutex.h"
 #include "core/placement/placement.h"
 #include "core/pool/streams.h"
+#include "core/pool/watcher.h"
 #include "core/provider/region_driver.h"
 
 namespace memweir {
@@ -40,6 +41,20 @@ struct PoolState : Immovable {
   // Of kind 0, the only one on devices with pages or stream caches.
   [[nodiscard]] const Lists& idle() const { return idle_by_kind[0]; }
 
+  // These change the reserved bytes, other than wrapped ones. Address 0 is unknown.
+  void AddReserved(Extent memory) noexcept {
+    counters.reserved.Add(memory.size);
+    if (watcher != nullptr) watcher->Reserved(memory);
+  }
+  void SubtractReserved(Extent memory) noexcept {
+    counters.reserved.Subtract(memory.size);
+    if (watcher != nullptr) watcher->Releasing(memory);
+  }
+  void AddUnreleasable(Bytes size) noexcept {
+    counters.AddUnreleasable(size);
+    if (watcher != nullptr) watcher->FailedToRelease(size);
+  }
+
   // Sleeps until memory may have come free, with the lock dropped.
   void WaitForChange(os::Clock::time_point deadline) {
     ++pins;
@@ -51,6 +66,7 @@ struct PoolState : Immovable {
   Provider& provider;
   RegionDriver* regions;
   StreamDriver* stream_driver;
+  Watcher* watcher = nullptr;  // Only while the pool is recorded or checked.
   Placement placement;
   Counters counters;
   Streams streams;

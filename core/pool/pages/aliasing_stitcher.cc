@@ -104,6 +104,10 @@ void AliasingStitcher::Unstitch(RangeId id, const Lists& lists, Key stream,
   stitch.last_use = state_.counters.num_allocs;
 }
 
+std::span<const Extent> AliasingStitcher::HomeOf(Address stitched) const {
+  return std::ranges::find(stitches_, stitched, &Stitch::address)->pieces;
+}
+
 void AliasingStitcher::EvictIfTooMany() noexcept {
   const LeaveToRelease leave(state_);
   if (!leave.granted()) return;

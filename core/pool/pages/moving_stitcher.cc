@@ -18,7 +18,10 @@ Bytes OffsetOf(const std::vector<Extent>& pieces, size_t index) {
 }  // namespace
 
 MovingStitcher::~MovingStitcher() {
-  for (Stitch& stitch : unused_) (void)MoveHome(state_.provider, stitch);
+  for (Stitch& stitch : unused_) {
+    if (state_.watcher != nullptr) state_.watcher->Leaving(stitch.mapping);
+    (void)MoveHome(state_.provider, stitch);
+  }
 }
 
 RangeId MovingStitcher::TakeReady(const Want& want) {
@@ -43,6 +46,9 @@ Status MovingStitcher::Make(const StitchPlan& plan, const Want& want) {
   stitch.pieces = plan.pieces;
   stitch.taken.resize(plan.pieces.size());
   PieceFinder(state_, want).Take(stitch.pieces, stitch.taken);
+  if (state_.watcher != nullptr) {
+    for (const Extent piece : stitch.pieces) state_.watcher->Leaving(piece);
+  }
 
   const Status status = CallDriver(state_, [&](Provider& provider) {
     Status step =
@@ -72,10 +78,18 @@ void MovingStitcher::Unstitch(RangeId id, const Lists& /*lists*/, Key /*stream*/
   state_.placement.RemoveSpan(id);
 }
 
+std::span<const Extent> MovingStitcher::HomeOf(Address stitched) const {
+  const auto is_it = [&](const Stitch& stitch) { return stitch.mapping.address == stitched; };
+  return std::ranges::find_if(live_, is_it)->pieces;
+}
+
 bool MovingStitcher::BringHome() {
   if (unused_.empty()) return false;
   std::list<Stitch> returning;
   returning.swap(unused_);
+  if (state_.watcher != nullptr) {
+    for (const Stitch& stitch : returning) state_.watcher->Leaving(stitch.mapping);
+  }
   (void)CallDriver(state_, [&](Provider& provider) {
     for (Stitch& stitch : returning) (void)MoveHome(provider, stitch);
     return Status();
@@ -99,6 +113,7 @@ Status MovingStitcher::MoveHome(Provider& provider, Stitch& stitch) noexcept {
 
 void MovingStitcher::PutBackThoseAtHome(Stitch& stitch) noexcept {
   for (; stitch.taken.size() > stitch.away; stitch.taken.pop_back()) {
+    if (state_.watcher != nullptr) state_.watcher->Arrived(stitch.pieces[stitch.taken.size() - 1]);
     state_.placement.PutBack(stitch.taken.back().id, stitch.taken.back().list);
   }
 }

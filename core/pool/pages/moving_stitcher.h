@@ -16,6 +16,7 @@ class MovingStitcher final : public Stitcher {
   RangeId TakeReady(const Want& want) override;
   Status Make(const StitchPlan& plan, const Want& want) override;
   void Unstitch(RangeId id, const Lists& lists, Key stream, uint64_t point) noexcept override;
+  [[nodiscard]] std::span<const Extent> HomeOf(Address stitched) const override;
   bool BringHome() override;
   bool UnmapAliases(Extent /*pages*/) noexcept override { return true; }
 

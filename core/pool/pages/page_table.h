@@ -43,6 +43,7 @@ class PageTable {
   }
 
   [[nodiscard]] size_t count() const { return pages_.size(); }
+  [[nodiscard]] const Pages& all() const { return pages_; }
 
  private:
   static Address End(const Pages::value_type& page) { return page.first + page.second.size; }

@@ -210,10 +210,10 @@ Status PagedBacking::Grow(const Part& growth, const Want& want) {
   } else {
     placement.PutBack(id, status.ok() ? state_.idle()[arena] : holes_[arena]);
   }
-  state_.counters.AddUnreleasable(lost);
+  state_.AddUnreleasable(lost);
   if (!status.ok()) return status;
   pages_.Insert(pages);
-  state_.counters.reserved.Add(extent.size);
+  state_.AddReserved(extent);
   if (arena == kSmall) small_bytes_ += extent.size;
   return status;
 }
@@ -265,7 +265,7 @@ Bytes PagedBacking::ReleaseRun(RangeId run) noexcept {
   }
   PageTable::Pages pages = pages_.Extract(extent.address, extent.size);
   // Counted off first: another thread may take the room as soon as the driver has it back.
-  state_.counters.reserved.Subtract(extent.size);
+  state_.SubtractReserved(extent);
   Bytes lost = 0;
   const Status unmapped = CallDriver(state_, [&](Provider& provider) {
     const Status step = provider.Unmap(extent.address, extent.size);
@@ -274,12 +274,12 @@ Bytes PagedBacking::ReleaseRun(RangeId run) noexcept {
   });
   if (!unmapped.ok()) {
     pages_.Insert(pages);
-    state_.counters.reserved.Add(extent.size);
+    state_.AddReserved(extent);
     placement.PutBack(run, state_.idle()[arena]);
     return 0;
   }
   placement.PutBack(run, holes_[arena]);
-  state_.counters.AddUnreleasable(lost);
+  state_.AddUnreleasable(lost);
   if (arena == kSmall) small_bytes_ -= extent.size;
   return extent.size - lost;
 }

@@ -27,6 +27,12 @@ class PagedBacking final : public Backing {
   Bytes Trim(Bytes keep, Overshoot overshoot) override;
 
   [[nodiscard]] size_t piece_count() const override { return pages_.count(); }
+  void ForEachHeld(const std::function<void(Extent)>& visit) const override {
+    for (const auto& [address, page] : pages_.all()) visit({address, page.size});
+  }
+  [[nodiscard]] std::span<const Extent> HomeOf(Address stitched) const override {
+    return stitcher_->HomeOf(stitched);
+  }
 
  private:
   // Some of a free range or of a hole.

@@ -7,13 +7,6 @@
 
 namespace memweir {
 
-struct Extent {
-  Address address = 0;
-  Bytes size = 0;
-
-  [[nodiscard]] Address end() const { return address + size; }
-};
-
 // Free bytes that would be contiguous if their pages were mapped end to end: every piece but the
 // first starts at a page boundary, and every piece but the last ends at one.
 struct StitchPlan {

@@ -19,6 +19,7 @@ class Stitcher : Immovable {
   // Makes one ready.
   virtual Status Make(const StitchPlan& plan, const Want& want) = 0;
   virtual void Unstitch(RangeId id, const Lists& lists, Key stream, uint64_t point) noexcept = 0;
+  [[nodiscard]] virtual std::span<const Extent> HomeOf(Address stitched) const = 0;
 
   // Returns the pages of unused stitches to the free lists, if they are not there. True if any
   // were.
