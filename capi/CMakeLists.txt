@@ -17,6 +17,8 @@ add_library(memweir SHARED
 target_link_libraries(memweir PUBLIC memweir_headers PRIVATE memweir_core)
 target_compile_definitions(memweir PRIVATE MEMWEIR_RELEASE="${PROJECT_VERSION}")
 add_subdirectory(frameworks)
+# What is inlined into the warm path must not depend on the size of its neighbours.
+memweir_compile_by_folder(memweir ALONE api.cc buffer.cc)
 
 # Never unloaded: fork handlers, the idle-release thread and callers' tables all point into it.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

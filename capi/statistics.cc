@@ -6,7 +6,7 @@
 namespace memweir::capi {
 namespace {
 
-int64_t Signed(uint64_t value) {
+int64_t Clamped(uint64_t value) {
   return static_cast<int64_t>(std::min<uint64_t>(value, INT64_MAX));
 }
 
@@ -77,10 +77,10 @@ void Device_MemoryStats(MW_Device_MemoryStats_Args& args) {
   const auto report = [&](int64_t& field, bool& is_set, uint64_t value, bool known = true) {
     const auto offset = reinterpret_cast<char*>(&is_set) - reinterpret_cast<char*>(&args);
     if (std::cmp_greater_equal(offset, args.struct_size)) return;
-    field = known ? Signed(value) : 0;
+    field = known ? Clamped(value) : 0;
     is_set = known;
   };
-  args.bytes_in_use = Signed(counters.active.current);
+  args.bytes_in_use = Clamped(counters.active.current);
   report(args.peak_bytes_in_use, args.peak_bytes_in_use_is_set, counters.active.peak());
   report(args.num_allocs, args.num_allocs_is_set, counters.num_allocs);
   report(args.largest_alloc_size, args.largest_alloc_size_is_set, counters.largest_allocation);

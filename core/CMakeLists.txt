@@ -45,7 +45,7 @@ add_library(memweir_core STATIC
 target_include_directories(memweir_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(memweir_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-set(planner
+target_sources(memweir_core PRIVATE
   plan/checker.cc
   plan/executable.cc
   plan/program.cc
@@ -60,12 +60,6 @@ set(planner
   plan/solve/solver.cc
   plan/sorting.cc
   plan/temporaries.cc)
-target_sources(memweir_core PRIVATE ${planner})
-# These share most of their templates, and take half as long as one unit. Tools need them apart.
-if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
-  set_source_files_properties(${planner} PROPERTIES UNITY_GROUP planner)
-  set_target_properties(memweir_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-endif()
 
 # Only the headers: the loader is found at run time.
 find_path(MEMWEIR_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include)
@@ -99,3 +93,6 @@ if(TARGET memweir_cuda_headers)
 else()
   target_sources(memweir_core PRIVATE backends/cuda/absent.cc)
 endif()
+
+include(${PROJECT_SOURCE_DIR}/cmake/Unity.cmake)
+memweir_compile_by_folder(memweir_core)

@@ -52,7 +52,7 @@ function(memweir_add_test name)
     add_executable(${name} EXCLUDE_FROM_ALL ${arg_SOURCES})
   endif()
   target_link_libraries(${name} PRIVATE memweir_catch ${arg_LIBRARIES})
-  target_precompile_headers(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/catch.h)
+  memweir_compile_in_batches(${name})
 endfunction()
 
 add_subdirectory(core)

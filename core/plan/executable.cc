@@ -13,22 +13,23 @@ namespace {
 using Table = std::map<Key, std::shared_ptr<const Executable>>;
 
 // Never held across a call out. A fork happens with it held, so the child finds the table whole.
-constinit os::Mutex table_mutex;
-constinit Table* table = nullptr;  // Never destroyed: a thread may call in while the process exits.
+constinit os::Mutex published_mutex;
+constinit Table* published =
+    nullptr;  // Never destroyed: a thread may call in while the process exits.
 
 [[gnu::constructor]] void GuardTableAcrossForks() {
-  const auto unlock = [] { table_mutex.unlock(); };
-  os::OnFork([] { table_mutex.lock(); }, unlock, unlock);
+  const auto unlock = [] { published_mutex.unlock(); };
+  os::OnFork([] { published_mutex.lock(); }, unlock, unlock);
 }
 
 // The mutex is held.
 Table::iterator EntryOf(Key key) {
   if (key == 0) throw Error(Code::kInvalidArgument, "the executable handle is null");
-  if (table == nullptr || !table->contains(key)) {
+  if (published == nullptr || !published->contains(key)) {
     throw Error(Code::kInvalidArgument,
                 "the executable handle is stale: it was already destroyed, or never made");
   }
-  return table->find(key);
+  return published->find(key);
 }
 
 // Everything but the temporaries has an allocation of its own, or its donor's.
@@ -86,21 +87,21 @@ Executable Compile(const Program& program, std::optional<Bytes> capacity, Effort
 
 Key Publish(Executable executable) {
   auto shared = std::make_shared<const Executable>(std::move(executable));
-  const std::scoped_lock lock(table_mutex);
-  if (table == nullptr) table = new Table;
-  return table->emplace(NewKey(), std::move(shared)).first->first;
+  const std::scoped_lock lock(published_mutex);
+  if (published == nullptr) published = new Table;
+  return published->emplace(NewKey(), std::move(shared)).first->first;
 }
 
 std::shared_ptr<const Executable> FindExecutable(Key key) {
-  const std::scoped_lock lock(table_mutex);
+  const std::scoped_lock lock(published_mutex);
   return EntryOf(key)->second;
 }
 
 void DestroyExecutable(Key key) {
   Table::node_type entry;  // Freed after the lock is dropped.
-  const std::scoped_lock lock(table_mutex);
+  const std::scoped_lock lock(published_mutex);
   const auto found = EntryOf(key);
-  entry = table->extract(found);
+  entry = published->extract(found);
 }
 
 }  // namespace memweir::plan

@@ -13,6 +13,7 @@ if(TARGET memweir_cuda_headers)
 else()
   target_sources(memweir_test_support PRIVATE ../support/no_gpu.cc)
 endif()
+memweir_compile_in_batches(memweir_test_support)
 # The time goes into compiling these files, not into running them.
 target_compile_options(memweir_test_support PUBLIC -O0)
 target_compile_definitions(memweir_test_support
@@ -57,6 +58,7 @@ if(NOT MEMWEIR_SANITIZE)
       process_test.cc
       warm_path_test.cc
     LIBRARIES memweir_test_support)
+  set_source_files_properties(../support/heap_counter.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
   add_test(NAME library_exports_and_needs
     COMMAND ${CMAKE_COMMAND} -DLIBRARY=$<TARGET_FILE:memweir> -DNM=${CMAKE_NM}

@@ -15,7 +15,6 @@ namespace {
 constexpr unsigned char kGuard = 0xA5;
 constexpr size_t kGuardSize = 64;
 
-bool Decline(void* /*context*/, const MW_Error* /*error*/, uint32_t /*retries*/) { return false; }
 bool Accept(void* /*context*/, const MW_LogRecord* /*record*/) { return true; }
 void IgnoreDevice(void* /*context*/, const MW_DeviceEntry* /*entry*/) {}
 void IgnoreHolder(void* /*context*/, const MW_Holder* /*holder*/) {}

@@ -8,8 +8,6 @@
 namespace memweir::test {
 namespace {
 
-constexpr uint64_t kAll = 32 * kMiB;
-
 using Handler = std::function<bool(const MW_Error* error, uint32_t retries)>;
 
 // The library's release callback deletes the handler, so a sanitizer sees one that is early,
@@ -32,8 +30,6 @@ Error AllocateWithReclaim(const Device& device, uint64_t size, std::function<voi
   const Buffer buffer(args.buffer);
   return error;
 }
-
-bool Decline(void* /*context*/, const MW_Error* /*error*/, uint32_t /*retries*/) { return false; }
 
 TEST_CASE("A handler that frees memory and asks for a retry saves the request") {
   ON_EVERY_DEVICE();

@@ -6,8 +6,6 @@
 namespace memweir::test {
 namespace {
 
-constexpr uint64_t kAll = 32 * kMiB;
-
 // Starts a request on another thread, and returns once that request is parked.
 std::future<Error> Park(const Device& device, uint64_t size, Request request = {}) {
   const uint64_t waits = device.Stats().num_inflight_park_waits;

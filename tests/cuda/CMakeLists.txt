@@ -4,6 +4,7 @@ add_subdirectory(stand_in)
 
 add_library(memweir_cuda_rig STATIC rig.cc workload.cc)
 target_link_libraries(memweir_cuda_rig PUBLIC memweir_test_support)
+memweir_compile_in_batches(memweir_cuda_rig)
 
 memweir_add_test(cuda_test
   SOURCES

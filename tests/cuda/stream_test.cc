@@ -8,9 +8,6 @@
 namespace memweir::test {
 namespace {
 
-// With this budget a device has room for one buffer of kAll, so a second must reuse the first.
-constexpr uint64_t kAll = 32 * kMiB;
-
 Device RoomForOne(const std::string& name) {
   return Device::Private(name, {"budget=32MiB", kNeverPark});
 }

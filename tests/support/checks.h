@@ -40,6 +40,14 @@ inline constexpr const char* kNeverPark = "park_timeout_ms=0";
 // Long enough that only a hang reaches it.
 inline constexpr const char* kParkUntilWoken = "park_timeout_ms=60000";
 
+// As a budget, it has room for one buffer of this size, so a second must reuse the first.
+inline constexpr uint64_t kAll = 32 * kMiB;
+
+// A failure handler that asks for no retry.
+inline bool Decline(void* /*context*/, const MW_Error* /*error*/, uint32_t /*retries*/) {
+  return false;
+}
+
 inline constexpr MW_Properties kDedicated{.struct_size = MW_Properties_STRUCT_SIZE,
                                           .dedicated = true};
 

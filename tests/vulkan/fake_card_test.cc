@@ -6,10 +6,8 @@
 namespace memweir::test::vulkan {
 namespace {
 
-constexpr MW_Properties kDeviceOnly{.visibility = MW_Visibility_DEVICE_ONLY};
 constexpr MW_Properties kHostOnly{.visibility = MW_Visibility_HOST_ONLY};
 constexpr MW_Properties kToDevice{.visibility = MW_Visibility_HOST_TO_DEVICE};
-constexpr MW_Properties kToHost{.visibility = MW_Visibility_DEVICE_TO_HOST};
 constexpr MW_Properties kOwnObject{.own_object = true};
 constexpr MW_Properties kDedicated{.dedicated = true};
 

@@ -19,8 +19,6 @@
 namespace memweir::test::vulkan {
 namespace {
 
-constexpr MW_Properties kDeviceOnly{.visibility = MW_Visibility_DEVICE_ONLY};
-constexpr MW_Properties kToHost{.visibility = MW_Visibility_DEVICE_TO_HOST};
 constexpr uint64_t kStagingWindow = 4 * kMiB;
 
 // Catch2 would print megabytes if it compared these itself.

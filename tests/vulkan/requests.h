@@ -9,6 +9,9 @@
 
 namespace memweir::test::vulkan {
 
+inline constexpr MW_Properties kDeviceOnly{.visibility = MW_Visibility_DEVICE_ONLY};
+inline constexpr MW_Properties kToHost{.visibility = MW_Visibility_DEVICE_TO_HOST};
+
 // A private pool. The struct sizes of `vulkan` and `properties` are set here.
 [[nodiscard]] Device OpenOn(MW_Vulkan vulkan, const Settings& settings = {});
 [[nodiscard]] Buffer Reserve(const Device& device, uint64_t size, MW_Properties properties = {},
