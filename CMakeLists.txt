@@ -1,13 +1,16 @@
 cmake_minimum_required(VERSION 3.22)
 project(memweir VERSION 0.1.0 LANGUAGES C CXX)
 
-include(GNUInstallDirs)
 include(cmake/Options.cmake)
 include(cmake/CudaHeaders.cmake)
 
 add_subdirectory(core)
 add_subdirectory(capi)
 
+# Inside another project these are off, unless it sets them.
+if(MEMWEIR_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 if(MEMWEIR_BUILD_PYTHON)
   add_subdirectory(bindings/python)
 endif()

@@ -1,5 +1,8 @@
 add_library(memweir_headers INTERFACE)
-target_include_directories(memweir_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
+add_library(memweir::headers ALIAS memweir_headers)
+set_target_properties(memweir_headers PROPERTIES EXPORT_NAME headers)
+target_include_directories(memweir_headers
+  INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 
 add_library(memweir SHARED
   account.cc
@@ -14,6 +17,7 @@ add_library(memweir SHARED
   region.cc
   statistics.cc
   stream.cc)
+add_library(memweir::memweir ALIAS memweir)
 target_link_libraries(memweir PUBLIC memweir_headers PRIVATE memweir_core)
 target_compile_definitions(memweir PRIVATE MEMWEIR_RELEASE="${PROJECT_VERSION}")
 add_subdirectory(frameworks)
@@ -24,8 +28,3 @@ memweir_compile_by_folder(memweir ALONE api.cc buffer.cc)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(memweir PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 set_target_properties(memweir PROPERTIES SOVERSION 1 LINK_DEPENDS ${exports})
-
-if(NOT SKBUILD)
-  install(TARGETS memweir)
-  install(DIRECTORY include/ TYPE INCLUDE)
-endif()

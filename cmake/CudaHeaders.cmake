@@ -25,9 +25,11 @@ memweir_find_cuda_headers(${memweir_cuda_validator})
 
 if(NOT MEMWEIR_CUDA_INCLUDE_DIR)
   find_program(MEMWEIR_WHEEL_PYTHON NAMES ${Python_EXECUTABLE} python3)
-  execute_process(
-    COMMAND ${MEMWEIR_WHEEL_PYTHON} -c "import nvidia; print(';'.join(nvidia.__path__))"
-    OUTPUT_VARIABLE memweir_wheel_roots OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  if(MEMWEIR_WHEEL_PYTHON)
+    execute_process(
+      COMMAND ${MEMWEIR_WHEEL_PYTHON} -c "import nvidia; print(';'.join(nvidia.__path__))"
+      OUTPUT_VARIABLE memweir_wheel_roots OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  endif()
   find_path(MEMWEIR_CUDA_INCLUDE_DIR cuda.h PATHS ${memweir_wheel_roots}
     PATH_SUFFIXES cu13/include cuda_runtime/include NO_DEFAULT_PATH)
 endif()
