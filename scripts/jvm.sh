@@ -9,13 +9,11 @@ maven=(env "MAVEN_OPTS=-XX:TieredStopAtLevel=1 -XX:+UseSerialGC ${MAVEN_OPTS-}"
 binding=(--file bindings/kotlin/pom.xml "-Drevision=$version")
 
 # Kotlin's plugin compiles everything each time, but leaves the classes of deleted files behind.
-clean_jvm() { rm -rf build/jvm examples/jvm/target; }
+clean_jvm() { rm -rf build/jvm; }
 
 build_plain_library() {
-  need_system compiler cmake ninja python vulkan jdk maven
-  step "Building the library and the jar"
-  configure plain -DCMAKE_BUILD_TYPE=Release
-  cmake --build build/plain --target memweir
+  need_system compiler vulkan jdk maven
+  build_library
 }
 
 run_jar() {
@@ -31,13 +29,16 @@ jvm_tests() {
   clean_jvm
   scripts/on_lavapipe.sh "${maven[@]}" "${binding[@]}" install
 
-  step "The Kotlin and Java examples"
-  local model=$PWD/build/jvm/model.bin log=build/jvm/examples.log crc expected
+  step "The Kotlin and Java examples, outside the checkout"
+  local model=$PWD/build/jvm/model.bin log=build/jvm/examples.log crc expected outside
   head -c 3000001 /dev/urandom >"$model"
   crc=$(python3 -c 'import sys, zlib; print("%08x" % zlib.crc32(sys.stdin.buffer.read()))' \
     <"$model")
-  "${maven[@]}" --file examples/jvm/pom.xml --quiet "-Dmemweir.version=$version" "-Dmodel=$model" \
+  outside=$(mktemp -d)
+  cp -r examples/jvm/pom.xml examples/jvm/src "$outside"
+  "${maven[@]}" --file "$outside/pom.xml" --quiet "-Dmemweir.version=$version" "-Dmodel=$model" \
     compile exec:exec@kotlin exec:exec@java | tee "$log"
+  rm -r "$outside"
   for expected in "Admitted 5 requests" "numOom=1, .*wrappedBytes=3000001" "CRC-32 $crc" \
     "requestedBytes=6000002"; do
     grep -q "$expected" "$log" || die "the examples did not print: $expected"

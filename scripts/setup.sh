@@ -30,6 +30,9 @@ declare -A debian_packages=(
   [validation_layer]="vulkan-validationlayers"
   [jdk]="default-jdk-headless"
   [maven]="maven"
+  [pkg_config]="pkg-config"
+  [git]="git"
+  [libcxx]="clang libc++-dev libc++abi-dev"
 )
 declare -A description=(
   [compiler]="a C++20 compiler"
@@ -43,6 +46,9 @@ declare -A description=(
   [validation_layer]="the Khronos validation layer"
   [jdk]="a JDK, version 17 or later"
   [maven]="Maven 3.6.3 or later"
+  [pkg_config]="pkg-config"
+  [git]="Git"
+  [libcxx]="Clang, with libc++"
 )
 have_compiler() { compiles '#include <source_location>'; }
 have_cmake() { on_path cmake; }
@@ -61,6 +67,10 @@ have_validation_layer() {
 }
 have_jdk() { "${JAVA_HOME:+$JAVA_HOME/bin/}javac" --release 17 -version >/dev/null; }
 have_maven() { on_path mvn; }
+have_pkg_config() { on_path pkg-config; }
+have_git() { on_path git; }
+have_libcxx() { clang++ -stdlib=libc++ -fsyntax-only -x c++ - <<<'#include <cxxabi.h>
+#include <string>'; }
 have_python() {
   python3 -c 'import ensurepip, os, sys, sysconfig
 header = os.path.join(sysconfig.get_path("include"), "Python.h")
@@ -131,32 +141,27 @@ install_memweir_with() {
   CMAKE_ARGS=-DMEMWEIR_WARNINGS_AS_ERRORS=ON pip_install_project wheel-strict ".[$1]"
 }
 
-# The allocators that the benchmark compares with. They are optional, so this never fails.
-fetch_peers() {
-  if [[ ! -f $peers_dir/include/vma/vk_mem_alloc.h ]]; then
-    if ! on_path micromamba; then
-      echo "VMA and mimalloc are left out: micromamba is not on the PATH." >&2
-      return
-    fi
-    step "Fetching VMA and mimalloc"
-    if ! micromamba create --quiet --yes --prefix "$peers_dir" --channel conda-forge \
-      vulkan-memory-allocator=3.3 mimalloc=3; then
-      echo "VMA and mimalloc are left out: micromamba could not install them." >&2
-    fi
+# fetch_from_conda WHAT PREFIX PACKAGE... All of these are optional: a failure only says why.
+fetch_from_conda() {
+  if ! on_path micromamba; then
+    echo "Going on without $1: micromamba is not on the PATH." >&2
+    return 1
+  fi
+  step "Fetching $1"
+  if ! micromamba create --quiet --yes --prefix "$2" --channel conda-forge "${@:3}"; then
+    echo "Going on without $1: micromamba failed." >&2
+    return 1
   fi
 }
 
-# Debian 12's lavapipe has no memory budget. This one is optional: a failure only says why.
+# The allocators that the benchmark compares with. This never fails.
+fetch_peers() {
+  [[ -f $peers_dir/include/vma/vk_mem_alloc.h ]] ||
+    fetch_from_conda "VMA and mimalloc" "$peers_dir" vulkan-memory-allocator=3.3 mimalloc=3 || true
+}
+
+# Debian 12's lavapipe has no memory budget.
 fetch_newer_lavapipe() {
-  if LAVAPIPE_PREFIX=$newer_lavapipe_dir have_lavapipe 2>/dev/null; then return; fi
-  if ! on_path micromamba; then
-    echo "The newer lavapipe is left out: micromamba is not on the PATH." >&2
-    return 1
-  fi
-  step "Fetching a newer lavapipe"
-  if ! micromamba create --quiet --yes --prefix "$newer_lavapipe_dir" --channel conda-forge \
-    mesa-lavapipe; then
-    echo "The newer lavapipe is left out: micromamba could not install it." >&2
-    return 1
-  fi
+  LAVAPIPE_PREFIX=$newer_lavapipe_dir have_lavapipe 2>/dev/null ||
+    fetch_from_conda "a newer lavapipe" "$newer_lavapipe_dir" mesa-lavapipe
 }
