@@ -29,6 +29,7 @@ void Device_MapFile(MW_Device_MapFile_Args& args) {
   std::unique_ptr<Foreign> owner = std::move(mapped);
 
   const Access pool(Unwrap(args.device), Access::kDevice);
+  pool->state().NoteCaller();
   const Adoption adoption{.address = file.address(),
                           .size = file.size(),
                           .read_only = !args.copy_on_write,
@@ -51,6 +52,7 @@ void Device_Adopt(MW_Device_Adopt_Args& args) {
   std::unique_ptr<Foreign> owner = std::move(memory);
 
   const Access pool(Unwrap(args.device), Access::kDevice);
+  pool->state().NoteCaller();
   const Grant grant = AdoptInPlace(*pool,
                                    {.address = args.address,
                                     .size = args.size,

@@ -121,6 +121,8 @@ MW_Holder ToHolder(const HolderTotal& total);
   X(Device_LastOutOfMemory, error)                              \
   X(Device_AddFailureHandler, hook)                             \
   X(Device_AddLogSink, hook)                                    \
+  X(Device_Record, release)                                     \
+  X(Device_Snapshot, user_context)                              \
   X(Buffer_Free, native_stream)                                 \
   X(Buffer_Retain, buffer)                                      \
   X(Buffer_Crop, crop)                                          \

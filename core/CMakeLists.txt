@@ -13,10 +13,13 @@ add_library(memweir_core STATIC
   base/bytes.cc
   base/error.cc
   device/catalog.cc
+  device/diagnostics.cc
+  device/recording_file.cc
   device/registry.cc
   device/settings.cc
   os/file.cc
   os/mutex.cc
+  os/output.cc
   os/process.cc
   os/system_memory.cc
   os/virtual_memory.cc
@@ -41,7 +44,15 @@ add_library(memweir_core STATIC
   pool/regions/object_cache.cc
   pool/regions/references.cc
   pool/streams.cc
-  pool/usable_cache.cc)
+  pool/usable_cache.cc
+  pool/watch/checker.cc
+  pool/watch/recorder.cc
+  pool/watch/watch.cc
+  trace/format.cc
+  trace/pickler.cc
+  trace/segments.cc
+  trace/stacks.cc)
+target_compile_definitions(memweir_core PRIVATE MEMWEIR_RELEASE="${PROJECT_VERSION}")
 target_include_directories(memweir_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(memweir_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -19,6 +19,7 @@ pybind11_add_module(memweir_python NO_EXTRAS
   native/module.cc
   native/numpy_handler.cc
   native/properties.cc
+  native/recording.cc
   native/replay.cc
   native/replay_binding.cc
   native/replay_pattern.cc

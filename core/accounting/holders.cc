@@ -31,9 +31,11 @@ HolderId Holders::Intern(Account* account, std::string_view tag) {
 }
 
 void Holders::DropUnused() {
+  std::vector<bool> named(holders_.size() + 1);
+  if (mark_named) mark_named(named);
   for (auto entry = ids_.begin(); entry != ids_.end();) {
     const HolderId id = entry->second;
-    if (holders_[id - 1]->users != 0) {
+    if (holders_[id - 1]->users != 0 || named[id]) {
       ++entry;
       continue;
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -37,6 +38,9 @@ class Holders {
 
   // Largest first.
   [[nodiscard]] std::vector<HolderTotal> Totals(const Counters& device, size_t most) const;
+
+  // If set, it flags the ids that must keep their meaning though they have no users.
+  std::function<void(std::vector<bool>& named)> mark_named;
 
  private:
   using Name = std::pair<const Account*, std::string_view>;

@@ -86,16 +86,19 @@ std::string Describe(const HolderTotal& holder) {
 
 }  // namespace
 
+const char* NameOf(OomCause cause) {
+  constexpr std::array kNames = {"budget", "fragmentation", "in_flight", "other_process",
+                                 "exhaustion"};
+  return kNames.at(static_cast<size_t>(cause) - 1);
+}
+
 Error Explain(OutOfMemory state) {
-  constexpr std::array kCauseNames = {"budget", "fragmentation", "in_flight", "other_process",
-                                      "exhaustion"};
   state.cause = CauseOf(state);
   const Verdict verdict = VerdictOf(state);
   state.advice = verdict.advice;
 
   std::string text = "out of memory on " + state.device + ": " + FormatBytes(state.requested) +
-                     " requested. Cause: " + kCauseNames.at(static_cast<size_t>(state.cause) - 1) +
-                     " (" + verdict.finding + ").";
+                     " requested. Cause: " + NameOf(state.cause) + " (" + verdict.finding + ").";
   if (!state.driver_refusal.empty())
     text += "\n  The driver refused: " + state.driver_refusal + ".";
   text += "\n  Pool: " + FormatBytes(state.reserved) + " reserved = " + FormatBytes(state.live) +

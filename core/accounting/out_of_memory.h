@@ -16,6 +16,8 @@ enum class OomCause : uint8_t {
   kExhaustion = 5
 };
 
+const char* NameOf(OomCause cause);
+
 // The state in which a request failed. reserved = live + in_flight + cached.
 struct OutOfMemory {
   std::string device;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "core/device/diagnostics.h"
 #include "core/os/process.h"
 
 namespace memweir {
@@ -160,7 +161,8 @@ Handle OpenDevice(const Opening& opening) {
     const std::scoped_lock slots(slots_mutex);
     if (const std::optional<Handle> shared = join()) return *shared;
   }
-  if (!opening.is_private) settings.AddEnvironment(opening.name);
+  settings.AddEnvironment(opening.name, opening.is_private);
+  const Diagnostics diagnostics(settings);
   // Made before the locks and so destroyed after them: a driver may take long, or run users' code.
   std::unique_ptr<Provider> provider = opening.make_provider(settings);
   std::unique_ptr<Pool> pool;
@@ -186,6 +188,7 @@ Handle OpenDevice(const Opening& opening) {
                                                    .max_count = settings[Settings::kMaxBlockCount]},
                                         .nearest_multiple = settings[Settings::kNearestMultiple],
                                         .bookkeeping = opening.bookkeeping});
+  diagnostics.Start(*pool);
   slot.key = NewKey();
   const Handle handle = HandleOf(slot);
   if (const auto interval = milliseconds(Settings::kIdleReleaseMs); interval.count() != 0) {
@@ -207,6 +210,7 @@ void CloseDevice(Handle device) {
   const Access pool(device, Access::kDevice);
   DeviceSlot& slot = device_slots[SlotOf(device)];
   if (--slot.references != 0) return;
+  Diagnostics::AtClose(*pool);
   OutwaitIdleRelease(slot);
   // A destroyed stream that has finished since it was last asked would keep the device alive.
   pool->PollStreams();
@@ -221,6 +225,7 @@ HolderTotal DestroyDevice(Handle device) {
                 "cannot destroy a shared device, which others may use; only a private one");
   }
   OutwaitIdleRelease(slot);
+  Diagnostics::AtClose(*pool);
   HolderTotal live = pool->EndEverything();
   slot.references = 0;
   return live;
@@ -239,6 +244,7 @@ void Access::UnlockAndFinish(DeviceSlot& slot) noexcept {
     opened.reset(std::exchange(slot.opened, nullptr));
   }
   slot.mutex.unlock();
+  if (pool) Diagnostics::AtEnd(*pool);
 }
 
 void Access::ThrowStale(Handle handle, Kind kind) {

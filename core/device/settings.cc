@@ -8,6 +8,7 @@
 #include "core/backends/sim/sim_provider.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/device/recording_file.h"
 #include "core/os/process.h"
 #include "core/pool/pool.h"
 
@@ -22,7 +23,8 @@ enum class Type : uint8_t {
   kFlag,
   kMilliseconds,
   kCount,
-  kMultiple
+  kMultiple,
+  kPath
 };
 
 struct Definition {
@@ -33,7 +35,7 @@ struct Definition {
 };
 
 // In the order of Settings::Name.
-constexpr std::array<Definition, 14> kDefinitions = {{
+constexpr std::array<Definition, 17> kDefinitions = {{
     {"budget", Type::kLimit, kNoLimit, ""},
     {"capacity", Type::kSize, SimConfig().capacity, "sim"},
     {"granularity", Type::kGranule, SimConfig().granularity, "sim"},
@@ -48,6 +50,9 @@ constexpr std::array<Definition, 14> kDefinitions = {{
     {"max_block_count", Type::kCount, 0, ""},
     {"nearest_multiple", Type::kMultiple, 0, ""},
     {"peer_access", Type::kFlag, 1, "cuda:"},
+    {"record", Type::kPath, 0, ""},
+    {"record_events", Type::kCount, 0, ""},
+    {"check", Type::kFlag, 0, ""},
 }};
 
 constexpr std::array<std::string_view, 4> kModes = {"auto", "pages", "blocks", "async"};
@@ -57,6 +62,14 @@ constexpr uint64_t kLongestMilliseconds = 86'400'000;
 bool ParseCount(const std::string& word, uint64_t& count) {
   const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), count);
   return error == std::errc() && *end == '\0';
+}
+
+bool IsTrue(const std::string& word) {
+  return word == "true" || word == "1" || word == "on" || word == "yes";
+}
+
+bool IsFalse(const std::string& word) {
+  return word == "false" || word == "0" || word == "off" || word == "no";
 }
 
 uint64_t ParseValue(Type type, std::string_view text) {
@@ -83,9 +96,12 @@ uint64_t ParseValue(Type type, std::string_view text) {
       require(value < kModes.size(), "auto, pages, blocks or async");
       break;
     case Type::kFlag:
-      value = word == "true" || word == "1" || word == "on" || word == "yes" ? 1 : 0;
-      require(value == 1 || word == "false" || word == "0" || word == "off" || word == "no",
-              "true or false");
+      value = IsTrue(word) ? 1 : 0;
+      require(value == 1 || IsFalse(word), "true or false");
+      break;
+    case Type::kPath:
+      require(!word.empty(), "a path, or none");
+      value = IsFalse(word) || word == "none" ? 0 : 1;
       break;
     case Type::kMilliseconds:
       require(ParseCount(word, value) && value <= kLongestMilliseconds,
@@ -135,6 +151,13 @@ Error UnknownSetting(std::string_view device, std::string_view name) {
 
 }  // namespace
 
+void Settings::SetFrom(const std::string& source, Name name, std::string_view text) {
+  Set(name, ParseFrom(source, kDefinitions.at(name).type, text));
+  if (name != kRecord) return;
+  record_path_ = IsTrue(Lowercase(Strip(text))) ? kDefaultRecordingName : Strip(text);
+  if ((*this)[name] == 0) record_path_.clear();
+}
+
 Settings Settings::Parse(std::string_view device, std::span<const char* const> texts) {
   Settings settings;
   for (const char* text : texts) {
@@ -148,14 +171,14 @@ Settings Settings::Parse(std::string_view device, std::span<const char* const> t
     if (definition == kDefinitions.end() || !device.starts_with(definition->devices)) {
       throw UnknownSetting(device, name);
     }
-    settings.Set(static_cast<Name>(definition - kDefinitions.begin()),
-                 ParseFrom("the setting " + name, definition->type, value));
+    settings.SetFrom("the setting " + name, static_cast<Name>(definition - kDefinitions.begin()),
+                     value);
   }
   return settings;
 }
 
-void Settings::AddEnvironment(std::string_view device) {
-  for (size_t index = 0; index < kDefinitions.size(); ++index) {
+void Settings::AddEnvironment(std::string_view device, bool diagnostics_only) {
+  for (size_t index = diagnostics_only ? kRecord : kBudget; index < kDefinitions.size(); ++index) {
     const Definition& definition = kDefinitions.at(index);
     if (!device.starts_with(definition.devices)) continue;
     const auto name = static_cast<Name>(index);
@@ -165,7 +188,7 @@ void Settings::AddEnvironment(std::string_view device) {
           VariableName(std::string(device.substr(0, device.find(':'))) + "_" + general),
           VariableName(general)}) {
       const std::optional<std::string> text = os::Environment(variable);
-      if (text && !Has(name)) Set(name, ParseFrom(variable, definition.type, *text));
+      if (text && !Has(name)) SetFrom(variable, name, *text);
     }
   }
 }
@@ -177,16 +200,19 @@ uint64_t Settings::operator[](Name name) const {
 
 void Settings::RequireSameAs(const Settings& open, std::string_view device) const {
   for (const auto& [name, value] : values_) {
-    if (value == open[name]) continue;
+    if (name == kRecord ? record_path_ == open.record_path_ : value == open[name]) continue;
     // Asking for a tracker that cannot be attached any more shows in the failure report instead.
     if (name == kTrackFailures && value == 1) continue;
     if (name == kMode && value == kDefinitions.at(name).fallback) continue;
     const Definition& definition = kDefinitions.at(name);
+    const auto show = [&, shown = name](const Settings& settings) {
+      if (shown != kRecord) return Format(definition.type, settings[shown]);
+      return settings.record_path_.empty() ? "none" : Quote(settings.record_path_);
+    };
     throw Error(Code::kFailedPrecondition,
                 "the shared device " + std::string(device) + " is already open with " +
-                    std::string(definition.name) + "=" + Format(definition.type, open[name]) +
-                    ", which contradicts " + Format(definition.type, value) +
-                    "; leave the setting out, or open a private device");
+                    std::string(definition.name) + "=" + show(open) + ", which contradicts " +
+                    show(*this) + "; leave the setting out, or open a private device");
   }
 }
 

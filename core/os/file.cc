@@ -1,7 +1,6 @@
 #include "core/os/file.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,20 +10,11 @@
 #include <system_error>
 
 #include "core/base/error.h"
+#include "core/os/uncancellable.h"
 #include "core/os/virtual_memory.h"
 
 namespace memweir::os {
 namespace {
-
-// open, read and close are cancellation points, and a cancellation cannot unwind through the C ABI.
-class Uncancellable : Immovable {
- public:
-  Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &former_); }
-  ~Uncancellable() { pthread_setcancelstate(former_, &former_); }
-
- private:
-  int former_ = 0;
-};
 
 Error CannotMap(const std::string& path, Code code, const std::string& why) {
   return {code, "cannot map " + Quote(path) + ": " + why};

@@ -2,9 +2,11 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
+#include <ctime>
 #include <thread>
 #include <utility>
 
@@ -17,6 +19,14 @@ std::optional<std::string> Environment(const std::string& name) {
   const char* value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe)
   if (value == nullptr || *value == '\0') return std::nullopt;
   return value;
+}
+
+uint64_t ProcessId() noexcept { return static_cast<uint64_t>(getpid()); }
+
+uint64_t CoarseUnixMicroseconds() noexcept {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return static_cast<uint64_t>((now.tv_sec * 1'000'000) + (now.tv_nsec / 1000));
 }
 
 void OnFork(void (*before)(), void (*in_parent)(), void (*in_child)()) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -9,6 +10,10 @@ namespace memweir::os {
 
 // Nothing if it is unset or empty.
 std::optional<std::string> Environment(const std::string& name);
+
+uint64_t ProcessId() noexcept;
+// It moves in steps of 1 to 10 ms, and takes no system call.
+uint64_t CoarseUnixMicroseconds() noexcept;
 
 // `before` runs ahead of each fork, and then one of the others on each side of it.
 void OnFork(void (*before)(), void (*in_parent)(), void (*in_child)());

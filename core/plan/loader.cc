@@ -169,6 +169,7 @@ class Loader {
       for (const Index index : missing_) {
         const Allocation& allocation = allocations_[index];
         const Access pool(DeviceFor(allocation), Access::kDevice);
+        pool->state().NoteCaller();
         Request request = RequestOn(pool, DeviceFor(allocation));
         request.size = allocation.size;
         request.alignment = allocation.alignment;

@@ -121,7 +121,8 @@ Grant Pool::AllocateSlowly(Request request) {
                 name() + " cannot be used after a fork; start the child by spawning instead");
   }
   if (request.cached_only && state_.traits.conforms_all) return {};  // That would be a callback.
-  const Fit fit = Conform(request.size, request.alignment, request.properties);
+  const Bytes guard = request.size - 1 < kLargestSize ? guard_ : 0;
+  const Fit fit = Conform(request.size + guard, request.alignment, request.properties);
   if (over_budget_ && !request.cached_only) ShrinkToBudget();
   if (request.size != 0) {
     const Grant grant = Miss(*this, request, fit, Miss::Goal::kBuffer).Run();
@@ -311,6 +312,7 @@ MemoryInfo Pool::SampleDevice(Bytes about_to_acquire, MemoryKind kind) {
       info.budget_room = SaturatingSub(info.budget, state_.counters.pooled());
     }
   }
+  if (kind == 0) last_device_total_ = info.total;
   if (kind == 0) ceiling_ = std::min(info.budget, state_.counters.held() + info.grantable);
   return info;
 }

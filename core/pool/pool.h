@@ -186,6 +186,15 @@ class Pool : Immovable {
     conforms_all_ |= lost_in_fork_;
   }
 
+  // From now on each buffer has at least this many bytes beyond those that it asked for.
+  void AddGuards(Bytes least) {
+    guard_ = least;
+    conforms_all_ = true;
+  }
+  std::unique_ptr<Watcher>& watch() { return watch_; }
+  [[nodiscard]] const Backing& backing() const { return *backing_; }
+  [[nodiscard]] Bytes last_device_total() const { return last_device_total_; }
+
   PoolState& state() { return state_; }
   Buffers& buffers() { return buffers_; }
   References& references() { return references_; }
@@ -219,6 +228,9 @@ class Pool : Immovable {
   std::unique_ptr<Provider> terminal_;
   LoggingProvider log_;
   BudgetProvider budget_;
+  std::unique_ptr<Watcher> watch_;  // It outlives the backing, which tells it of its end.
+  Bytes guard_ = 0;
+  Bytes last_device_total_ = 0;
   PoolState state_;
   Buffers buffers_;
   bool conforms_all_;

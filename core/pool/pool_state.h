@@ -55,6 +55,11 @@ struct PoolState : Immovable {
     if (watcher != nullptr) watcher->FailedToRelease(size);
   }
 
+  // Before a request that makes a buffer. It may drop the lock.
+  void NoteCaller() const noexcept {
+    if (watcher != nullptr) watcher->NoteCaller();
+  }
+
   // Sleeps until memory may have come free, with the lock dropped.
   void WaitForChange(os::Clock::time_point deadline) {
     ++pins;

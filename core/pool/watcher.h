@@ -15,8 +15,7 @@ class Watcher : Immovable {
   // Before a request. It may drop the lock.
   virtual void NoteCaller() noexcept = 0;
   // A request has failed for good. It may drop the lock.
-  virtual void Failed(const Error& error, const Account* account,
-                      std::string_view tag) noexcept = 0;
+  virtual void Failed(const Error& error, Account* account, std::string_view tag) noexcept = 0;
 
   // As in Buffers. The range is still taken, and has its tenant.
   virtual void Began(RangeId id) noexcept = 0;

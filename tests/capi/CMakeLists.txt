@@ -41,6 +41,7 @@ memweir_add_test(capi_test
     measurement_test.cc
     out_of_memory_test.cc
     parking_test.cc
+    recording_test.cc
     region_test.cc
     settings_test.cc
     statistics_test.cc

@@ -16,6 +16,7 @@ constexpr unsigned char kGuard = 0xA5;
 constexpr size_t kGuardSize = 64;
 
 bool Accept(void* /*context*/, const MW_LogRecord* /*record*/) { return true; }
+bool Discard(void* /*context*/, const void* /*bytes*/, size_t /*size*/) { return true; }
 void IgnoreDevice(void* /*context*/, const MW_DeviceEntry* /*entry*/) {}
 void IgnoreHolder(void* /*context*/, const MW_Holder* /*holder*/) {}
 
@@ -140,6 +141,8 @@ std::vector<Function> AllFunctions() {
       FUNCTION(Device_LastOutOfMemory, .device = s.device),
       FUNCTION(Device_AddFailureHandler, .device = s.device, .handler = Decline),
       FUNCTION(Device_AddLogSink, .device = s.device, .sink = Accept),
+      FUNCTION(Device_Record, .device = s.device, .max_events = 10),
+      FUNCTION(Device_Snapshot, .device = s.device, .write = Discard),
       FUNCTION(Hook_Remove, .hook = s.hook),
       FUNCTION(Device_Destroy, .device = s.device),
       FUNCTION(Device_Conform, .device = s.device, .size = 100),

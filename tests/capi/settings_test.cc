@@ -88,7 +88,7 @@ TEST_CASE("A general variable that is not for a device does not stop it opening"
   CHECK(Device::Shared("sim").Stats().device_total_bytes == kGiB);
 }
 
-TEST_CASE("A private device ignores the environment") {
+TEST_CASE("A private device takes no budget from the environment") {
   const Variable budget("MEMWEIR_BUDGET", "1GiB");
   CHECK(Device::Private("sim").Info().budget_bytes == MW_NO_LIMIT);
 }

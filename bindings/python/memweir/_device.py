@@ -39,6 +39,7 @@ from memweir._view import View, cuda_device_names
 from memweir._vulkan import VulkanHandles
 
 _HOLDERS_SHOWN = 8
+_TRUE_WORDS = ("1", "true", "on", "yes")
 
 
 class Device:
@@ -52,6 +53,8 @@ class Device:
         self._name = self.info().name
         if self._name.startswith("cuda"):
             cuda_device_names[handle.identity()] = self._name
+        if os.environ.get("MEMWEIR_RECORD_STACKS", "").strip().lower() in _TRUE_WORDS:
+            self.start_recording()
 
     @property
     def name(self) -> str:
@@ -281,6 +284,33 @@ class Device:
     def failure_report(self) -> DeviceMemoryFailureReport:
         """The requests that the device itself, and not a budget, could not serve."""
         return DeviceMemoryFailureReport(**_native.failure_report(self._handle))
+
+    def start_recording(
+        self,
+        path: str | bytes | os.PathLike[str] | os.PathLike[bytes] | None = None,
+        *,
+        max_events: int | None = None,
+        stacks: bool = True,
+    ) -> None:
+        """Keep the latest events, 250,000 by default, each allocation with its Python call stack.
+
+        With a path, a snapshot is written there on an out-of-memory error, when the recording or
+        the device ends, and at exit. A recording that is running keeps its events and its path.
+        """
+        encoded = None if path is None else os.fsencode(path)
+        _native.start_recording(self._handle, encoded, max_events, bool(stacks))
+
+    def stop_recording(self) -> None:
+        """Write the recording's file if it has one, and drop its events."""
+        _native.stop_recording(self._handle)
+
+    def snapshot(self) -> bytes:
+        """The pool's memory, buffers and recorded events, as a pickle in PyTorch's schema."""
+        return _native.snapshot(self._handle)
+
+    def save_snapshot(self, path: str | bytes | os.PathLike[str] | os.PathLike[bytes]) -> None:
+        """Write `snapshot()` to a file, which is replaced at once or not at all."""
+        _native.save_snapshot(self._handle, os.fsencode(path))
 
     def add_failure_handler(self, handler: FailureHandler) -> Hook:
         """Call `handler(details, retries)` when a request is about to fail.

@@ -1,6 +1,7 @@
 """Finding and opening devices."""
 
 import operator
+import os
 from typing import SupportsIndex, TypeAlias
 
 from memweir import _native
@@ -8,7 +9,7 @@ from memweir._device import Device
 from memweir._statistics import DeviceEntry, Records
 from memweir._vulkan import VulkanHandles
 
-Setting: TypeAlias = SupportsIndex | str | None
+Setting: TypeAlias = SupportsIndex | str | os.PathLike[str] | None
 
 _shared_devices: dict[int, Device] = {}
 
@@ -31,12 +32,12 @@ def device(name: str, **settings: Setting) -> Device:
 
 
 def open_device(name: str, *, vulkan: VulkanHandles | None = None, **settings: Setting) -> Device:
-    """A pool of the caller's own, which ignores the environment.
+    """A pool of the caller's own, which takes only `record` and `check` from the environment.
 
     The settings are `budget`, `mode`, `park_timeout_ms`, `idle_release_ms`, `track_failures`,
-    `min_block_size`, `max_block_size`, `max_block_count` and `nearest_multiple`; on the host also
-    `huge_pages`; on simulated devices also `capacity` and `granularity`; on "cuda:N" also
-    `peer_access`. None means the default.
+    `min_block_size`, `max_block_size`, `max_block_count`, `nearest_multiple`, `record`,
+    `record_events` and `check`; on the host also `huge_pages`; on simulated devices also `capacity`
+    and `granularity`; on "cuda:N" also `peer_access`. None means the default.
 
     With `vulkan`, a pool named "vulkan:N" works on the caller's own Vulkan objects.
     """
@@ -61,9 +62,9 @@ def _spell_settings(settings: dict[str, Setting]) -> list[str]:
     return [f"{key}={_spell(key, value)}" for key, value in settings.items() if value is not None]
 
 
-def _spell(key: str, value: SupportsIndex | str) -> str:
-    if isinstance(value, str):
-        return value
+def _spell(key: str, value: SupportsIndex | str | os.PathLike[str]) -> str:
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
     if isinstance(value, bool):
         return "true" if value else "false"
     try:

@@ -72,12 +72,9 @@ PyObject* AllocateFunction(PyObject* /*module*/, PyObject* const* arguments, Py_
 
 py::object MapFile(const DeviceHandle& device, const std::string& path, py::handle offset,
                    py::handle size, bool copy_on_write, py::handle tag, py::handle account) {
-  if (path.find('\0') != std::string::npos) {
-    throw BindingError(MW_Error_Code_INVALID_ARGUMENT, "the path must not contain a NUL character");
-  }
   const py::object account_owner = AccountOwner(account);
   const auto mapped = MEMWEIR_CALL_WITHOUT_GIL(
-      MW_Device_MapFile, .device = device.Get(), .path = path.c_str(),
+      MW_Device_MapFile, .device = device.Get(), .path = ToPath(path),
       .offset = ToBytes(offset, "the offset"),
       .size = size.is_none() ? 0 : ToBytes(size, "the size"), .size_is_set = !size.is_none(),
       .copy_on_write = copy_on_write, .account = AccountIn(account_owner),

@@ -8,6 +8,7 @@ namespace memweir::python {
 void BindAllocation(py::module_& module);
 void BindArrays(py::module_& module);
 void BindPlan(py::module_& module);
+void BindRecording(py::module_& module);
 void BindReplay(py::module_& module);
 void BindStatistics(py::module_& module);
 

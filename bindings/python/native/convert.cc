@@ -97,6 +97,13 @@ const char* ToOptionalText(py::handle text, const char* name) {
   return text.is_none() ? nullptr : ToText(text, name);
 }
 
+const char* ToPath(const std::string& path) {
+  if (path.find('\0') != std::string::npos) {
+    throw BindingError(MW_Error_Code_INVALID_ARGUMENT, "the path must not contain a NUL character");
+  }
+  return path.c_str();
+}
+
 py::str FromText(const char* text) {
   const auto size = static_cast<Py_ssize_t>(std::strlen(text));
   PyObject* decoded = PyUnicode_DecodeUTF8(text, size, "backslashreplace");

@@ -21,6 +21,7 @@ uint64_t ToLimit(py::handle size, const char* name);  // The same, or None for n
 // The result lives as long as `text`.
 const char* ToText(py::handle text, const char* name);
 const char* ToOptionalText(py::handle text, const char* name);
+const char* ToPath(const std::string& path);
 
 // Never fails on bytes that are not UTF-8, as a message that quotes a path may have.
 py::str FromText(const char* text);

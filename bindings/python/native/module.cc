@@ -33,6 +33,7 @@ void BindModule(py::module_& module) {
   BindAllocation(module);
   BindArrays(module);
   BindStatistics(module);
+  BindRecording(module);
   BindReplay(module);
   BindPlan(module);
 }

@@ -64,6 +64,7 @@ Status MovingStitcher::Make(const StitchPlan& plan, const Want& want) {
     if (!step.ok()) (void)MoveHome(provider, stitch);
     return step;
   });
+  if (status.ok() && state_.watcher != nullptr) state_.watcher->Arrived(stitch.mapping);
   PutBackThoseAtHome(stitch);
   if (stitch.away != 0) unused_.splice(unused_.begin(), made);
   return status;

@@ -10,8 +10,10 @@ import io.memweir.internal.DeviceSetBudget
 import io.memweir.internal.DeviceTrim
 import io.memweir.internal.adoptBuffer
 import io.memweir.internal.allocateBuffer
+import io.memweir.internal.beginRecording
 import io.memweir.internal.call
 import io.memweir.internal.closeDeviceHandle
+import io.memweir.internal.endRecording
 import io.memweir.internal.limitOf
 import io.memweir.internal.mapFileBuffer
 import io.memweir.internal.notNegative
@@ -27,6 +29,7 @@ import io.memweir.internal.readMemoryStats
 import io.memweir.internal.readPjrtMemoryStats
 import io.memweir.internal.vulkanHandlesAt
 import io.memweir.internal.whenDropped
+import io.memweir.internal.writeSnapshot
 import java.lang.ref.Reference
 import java.nio.ByteBuffer
 import java.nio.file.Path
@@ -254,6 +257,20 @@ public class Device internal constructor(private val value: Long, public val isS
     public fun lastOom(): OutOfMemoryDetails? = readLastOom()
 
     public fun failureReport(): DeviceMemoryFailureReport = readFailureReport()
+
+    /**
+     * Keeps the latest events, 250,000 by default. With a [path], a snapshot is written there on an
+     * out-of-memory error, when the recording or the device ends, and at exit.
+     */
+    @JvmOverloads
+    public fun startRecording(path: Path? = null, maxEvents: Long? = null): Unit =
+        beginRecording(path, maxEvents)
+
+    /** Writes the recording's file if it has one, and drops its events. */
+    public fun stopRecording(): Unit = endRecording()
+
+    /** Writes the pool's memory, buffers and recorded events, as a pickle in PyTorch's schema. */
+    public fun saveSnapshot(path: Path): Unit = writeSnapshot(path)
 
     /** The buffers that the cleaner has freed so far. It can be read after [close] too. */
     public fun leakReport(): LeakReport = handle.leaks.report()

@@ -86,7 +86,8 @@ class LayoutTest {
 
     @Test
     fun `every struct of the header has a layout, but those that are for C only`() {
-        val forC = setOf("MW_Extension_Base", "MW_Backend", "MW_BackendBlock", "MW_HostAllocator")
+        val forC = setOf("MW_Extension_Base", "MW_Backend", "MW_BackendBlock", "MW_HostAllocator") +
+            "MW_Frame"
         assertEquals((structs.keys - forC).sorted(), layouts.map { it.cName }.sorted())
     }
 
@@ -176,6 +177,8 @@ class LayoutTest {
             "MW_FailureHandler" to "bool, const MW_Error*, uint32_t",
             "MW_LogSink" to "bool, const MW_LogRecord*",
             "MW_CompilePoll" to "MW_CompileAction",
+            "MW_StackCallback" to "size_t, MW_Frame*, size_t",
+            "MW_WriteCallback" to "bool, const void*, size_t",
         )
         assertEquals(expected, signatures)
     }

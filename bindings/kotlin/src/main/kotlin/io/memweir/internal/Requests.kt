@@ -20,6 +20,14 @@ private val PATH_CHARSET: Charset =
     runCatching { Charset.forName(System.getProperty("sun.jnu.encoding")) }
         .getOrDefault(Charsets.UTF_8)
 
+/** As [Frame.text]. The verb is what an error says cannot be done with the file. */
+internal fun Frame.pathText(path: Path, verb: String): Long {
+    require(path.fileSystem == FileSystems.getDefault()) {
+        "cannot $verb ${path.toUri()}: it is not a file of the operating system"
+    }
+    return text(path.toAbsolutePath().toString(), PATH_CHARSET)
+}
+
 /** Names a stream in one of a call's two fields, and zeroes the other. */
 internal fun Frame.putStream(stream: AnyStream?, wrapped: Word, native: Word) {
     wrapped.value = if (stream is Stream) stream.open() else 0
@@ -68,13 +76,10 @@ internal fun Device.mapFileBuffer(
     tag: String?,
     account: Account?,
 ): Buffer {
-    require(path.fileSystem == FileSystems.getDefault()) {
-        "cannot map ${path.toUri()}: it is not a file of the operating system"
-    }
     Cleaner.help()
     return call(DeviceMapFile) {
         it.device.value = open()
-        it.path.value = text(path.toAbsolutePath().toString(), PATH_CHARSET)
+        it.path.value = pathText(path, "map")
         it.offset.value = notNegative(offset, "the offset")
         it.size.value = notNegative(size ?: 0, "the size")
         it.sizeIsSet.value = size != null

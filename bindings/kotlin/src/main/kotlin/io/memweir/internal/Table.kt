@@ -43,6 +43,8 @@ internal val FUNCTIONS = listOf(
     "MW_Device_LastOutOfMemory",
     "MW_Device_AddFailureHandler",
     "MW_Device_AddLogSink",
+    "MW_Device_Record",
+    "MW_Device_Snapshot",
     "MW_Buffer_Free",
     "MW_Buffer_Retain",
     "MW_Buffer_Crop",

@@ -1,0 +1,139 @@
+#include "core/device/diagnostics.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+#include "core/device/recording_file.h"
+#include "core/os/output.h"
+#include "core/trace/format.h"
+
+namespace memweir {
+namespace {
+
+Checker* CheckerOf(Pool& pool) {
+  Watch* watch = Watch::Find(pool);
+  return watch != nullptr ? watch->checker() : nullptr;
+}
+
+// It calls no driver and no user's code, either of which may be gone.
+void AtExit() {
+  std::array<const RecordingFile*, kDeviceSlots> written{};
+  const RecordingFile** written_end = written.data();
+  for (DeviceSlot& slot : device_slots) {
+    std::shared_ptr<RecordingFile> file;
+    {
+      const std::scoped_lock lock(slot.mutex);
+      if (slot.pool == nullptr) continue;
+      file = RecordingFile::Of(Watch::Find(*slot.pool));
+      if (Checker* checker = CheckerOf(*slot.pool)) {
+        checker->ListLeaks("at exit");
+        if (!slot.pool->has_driver_streams()) checker->CheckAll();
+      }
+    }
+    if (file && std::find(written.data(), written_end, file.get()) == written_end) {
+      *written_end++ = file.get();
+      file->WriteOrWarn();
+    }
+  }
+}
+
+void ArrangeForExit() { static const int registered [[maybe_unused]] = std::atexit(AtExit); }
+
+void CheckCapacity(uint64_t events) {
+  if (events <= Ring::kLargestCapacity) return;
+  throw Error(Code::kInvalidArgument, "a recording can keep " +
+                                          std::to_string(Ring::kLargestCapacity) +
+                                          " events at most, not " + std::to_string(events));
+}
+
+}  // namespace
+
+Diagnostics::Diagnostics(const Settings& settings)
+    : check_(settings[Settings::kCheck] != 0), events_(settings[Settings::kRecordEvents]) {
+  CheckCapacity(events_);
+  if (!settings.record_path().empty()) {
+    file_ = RecordingFile::For(settings.record_path(), RecordingFile::Source::kSetting);
+  }
+  if (check_ || file_) ArrangeForExit();
+}
+
+void Diagnostics::Start(Pool& pool) const {
+  Watch::StartChecks(pool, check_);
+  if (!file_) return;
+  Watch::Of(pool).StartRecording(events_);
+  Watch::Of(pool).sink = file_;
+}
+
+void Diagnostics::AtClose(Pool& pool) noexcept {
+  if (Checker* checker = CheckerOf(pool)) checker->ListLeaks("at close");
+}
+
+void Diagnostics::AtEnd(Pool& pool) noexcept {
+  Watch* watch = Watch::Find(pool);
+  if (watch == nullptr) return;
+  watch->Finish();
+  const std::shared_ptr<RecordingFile> file = RecordingFile::Of(watch);
+  if (!file) return;
+  try {
+    file->Keep(Watch::TakeSnapshot(pool));
+    file->WriteOrWarn();
+  } catch (const std::bad_alloc&) {
+    os::Warn("the recording of a closed device is lost: the host is out of memory");
+  }
+}
+
+void StartRecording(Handle device, uint64_t events, const char* path,
+                    std::shared_ptr<const StackSource> stacks) {
+  CheckCapacity(events);
+  std::shared_ptr<RecordingFile> file;
+  if (path != nullptr) {
+    file = RecordingFile::For(path, RecordingFile::Source::kCall);
+    ArrangeForExit();
+  }
+  const Access pool(device, Access::kDevice);
+  Watch& watch = Watch::Of(*pool);
+  watch.StartRecording(events);
+  if (file) watch.sink = std::move(file);
+  watch.stack_source.swap(stacks);  // The former one ends after the unlock.
+}
+
+void StopRecording(Handle device) {
+  const std::shared_ptr<RecordingFile> file =
+      RecordingFile::Of(Watch::Find(*Access(device, Access::kDevice)));
+  if (file) file->Write();
+
+  std::shared_ptr<const StackSource> stacks;
+  std::optional<Snapshot> last;
+  {
+    const Access pool(device, Access::kDevice);
+    Watch* watch = Watch::Find(*pool);
+    if (watch == nullptr) return;
+    if (file && watch->sink == file) last = Watch::TakeSnapshot(*pool);
+    watch->StopRecording();
+    watch->sink.reset();
+    watch->stack_source.swap(stacks);
+  }
+  if (last) file->Keep(*std::move(last));
+}
+
+void WriteSnapshot(Handle device, const char* path, const ByteSink& sink) {
+  std::array<std::shared_ptr<const Snapshot>, 1> snapshot;
+  {
+    const Access pool(device, Access::kDevice);
+    pool->PollStreams();
+    pool->SampleDevice();
+    snapshot[0] = std::make_shared<const Snapshot>(Watch::TakeSnapshot(*pool));
+  }
+  std::optional<os::NewFile> file;
+  if (path != nullptr) file.emplace(os::ResolveOutputPath(path, kDefaultRecordingName));
+  WriteSnapshots(snapshot, [&](std::string_view bytes) {
+    if (file) file->Write(bytes);
+    if (sink) sink(bytes);
+  });
+  if (file) file->Commit();
+}
+
+}  // namespace memweir
