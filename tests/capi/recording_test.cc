@@ -20,7 +20,7 @@ std::string SnapshotOf(const Device& device) {
   return pickle;
 }
 
-bool Mentions(const std::string& pickle, const char* text) {
+bool HasText(const std::string& pickle, const char* text) {
   return pickle.find(text) != std::string::npos;
 }
 
@@ -52,23 +52,23 @@ TEST_CASE("A stack callback may call back in, and is released when the recording
   RecordWithStacks(context);
   device.Cycle(kMiB);
   CHECK(context.calls == 1);
-  CHECK(Mentions(SnapshotOf(device), "Forward"));
+  CHECK(HasText(SnapshotOf(device), "Forward"));
 
   CheckError(MW_TRY(Device_Record, .device = device, .max_events = MW_NO_LIMIT),
              MW_Error_Code_INVALID_ARGUMENT, "at most");
   CHECK(context.releases == 0);
   MW_CALL(Device_Record, .device = device);
   CHECK(context.releases == 1);
-  CHECK(Mentions(SnapshotOf(device), "Forward"));
+  CHECK(HasText(SnapshotOf(device), "Forward"));
   MW_CALL(Device_Record, .device = device, .stop = true);
-  CHECK(!Mentions(SnapshotOf(device), "Forward"));
+  CHECK(!HasText(SnapshotOf(device), "Forward"));
 }
 
 TEST_CASE("A snapshot replaces bytes that are not UTF-8, and keeps those that are") {
   const Device device = Device::Private("sim");
   const Buffer buffer =
       device.Allocate(1, {.tag = "\xC3\xA9\xF0\x9F\x98\x80|\xFF|\xC0\x80|\xE2\x82"});
-  CHECK(Mentions(SnapshotOf(device), "\u00E9\U0001F600|\uFFFD|\uFFFD\uFFFD|\uFFFD\uFFFD"));
+  CHECK(HasText(SnapshotOf(device), "\u00E9\U0001F600|\uFFFD|\uFFFD\uFFFD|\uFFFD\uFFFD"));
 }
 
 TEST_CASE("A snapshot that is cancelled leaves the former file") {
@@ -99,12 +99,12 @@ TEST_CASE("Recordings start, stop and are written while threads allocate and fai
     for (int turn = 0; turn < 5; ++turn) {
       RecordWithStacks(context, file.path());
       CHECK(Eventually([&, start = rounds.load()] { return rounds > start + 20; }));
-      CHECK(Mentions(SnapshotOf(device), "work"));
+      CHECK(HasText(SnapshotOf(device), "work"));
       MW_CALL(Device_Record, .device = device, .stop = true);
     }
   }
   CHECK(context.releases == 5);
-  CHECK(Mentions(file.Read(), "oom"));
+  CHECK(HasText(file.Read(), "oom"));
   CheckAllComesBack(device);
 }
 
