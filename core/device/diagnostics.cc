@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 #include <utility>
@@ -40,7 +41,11 @@ void AtExit() {
   }
 }
 
-void ArrangeForExit() { static const int registered [[maybe_unused]] = std::atexit(AtExit); }
+// Not a static's guard, which a fork could leave locked.
+void ArrangeForExit() {
+  static constinit std::atomic<bool> registered{false};
+  if (!registered.exchange(true)) (void)std::atexit(AtExit);
+}
 
 void CheckCapacity(uint64_t events) {
   if (events <= Ring::kLargestCapacity) return;

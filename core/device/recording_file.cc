@@ -20,6 +20,12 @@ constexpr int kPausePerWritingTime = 20;
 // Guards every file. It comes before any slot's mutex, and is held across a fork.
 constinit os::Mutex files_mutex;
 
+// After the registry's, so that a fork takes this mutex first.
+[[gnu::constructor(102)]] void GuardFilesAcrossForks() {
+  const auto unlock = [] { files_mutex.unlock(); };
+  os::OnFork([] { files_mutex.lock(); }, unlock, unlock);
+}
+
 struct Known {
   std::weak_ptr<RecordingFile> file;
   std::shared_ptr<RecordingFile> until_exit;
@@ -66,12 +72,6 @@ bool HasFailure(const std::shared_ptr<const Snapshot>& device) {
 }  // namespace
 
 std::shared_ptr<RecordingFile> RecordingFile::For(const std::string& path, Source source) {
-  // After the registry's, so that a fork takes this mutex first.
-  static std::once_flag fork_handlers;
-  std::call_once(fork_handlers, [] {
-    const auto unlock = [] { files_mutex.unlock(); };
-    os::OnFork([] { files_mutex.lock(); }, unlock, unlock);
-  });
   const std::string resolved = os::ResolveOutputPath(path, kDefaultRecordingName);
   const std::scoped_lock lock(files_mutex);
   std::erase_if(KnownFiles(), [](const auto& entry) { return entry.second.file.expired(); });

@@ -48,6 +48,12 @@ void UnlockAllInChild() {
   UnlockAll();
 }
 
+// As the library loads: a fork that is already under way runs no handler that the first opening
+// adds.
+[[gnu::constructor(101)]] void GuardSlotsAcrossForks() {
+  os::OnFork(LockAll, UnlockAll, UnlockAllInChild);
+}
+
 constinit std::atomic<bool> exiting{false};
 constinit thread_local bool on_idle_thread = false;
 
@@ -147,9 +153,6 @@ DeviceSlot& VacantSlot() {
 }  // namespace
 
 Handle OpenDevice(const Opening& opening) {
-  static std::once_flag fork_handlers;
-  std::call_once(fork_handlers, [] { os::OnFork(LockAll, UnlockAll, UnlockAllInChild); });
-
   EndLingeringPools();
   const Settings asked = Settings::Parse(opening.name, opening.settings);
   auto opened = std::make_unique<Opened>(Opened{asked, opening.attachment});

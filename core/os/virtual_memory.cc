@@ -1,6 +1,7 @@
 #include "core/os/virtual_memory.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -87,5 +88,11 @@ Bytes ResidentBytes(Address address, Bytes size) noexcept {
 Bytes PageSize() noexcept { return static_cast<Bytes>(sysconf(_SC_PAGESIZE)); }
 
 Bytes TotalMemory() noexcept { return static_cast<Bytes>(sysconf(_SC_PHYS_PAGES)) * PageSize(); }
+
+Bytes AddressSpaceLimit() noexcept {
+  rlimit limit{};
+  return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? limit.rlim_cur
+                                                                              : kNoLimit;
+}
 
 }  // namespace memweir::os

@@ -30,5 +30,7 @@ bool MovePages(Address from, Address to, Bytes size) noexcept;
 Bytes ResidentBytes(Address address, Bytes size) noexcept;
 Bytes PageSize() noexcept;
 Bytes TotalMemory() noexcept;
+// As `ulimit -v` has set it, or kNoLimit.
+Bytes AddressSpaceLimit() noexcept;
 
 }  // namespace memweir::os

@@ -192,7 +192,13 @@ class Loader {
     if (buffer == 0) return;
     try {
       const Access pool(buffer, Access::kBuffer);
-      pool->FreeOnDriverStream(KeyOf(buffer), {}, 0);
+      // No work has used it, so it need not queue on its stream, which could fail for lack of heap.
+      // Only a stream with a cache can have given it bytes that earlier work still uses.
+      const RangeId id = pool->buffers().ByKey(KeyOf(buffer));
+      uint32_t& own = pool->state().placement[id].tenant.stream;
+      const Stream* stream = pool->state().streams.Find(own);
+      if (stream != nullptr && stream->cache.back() == kTaken) own = 0;
+      pool->Free(id, {});
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it ended with its device.
     }
   }

@@ -65,13 +65,16 @@ std::unique_ptr<Backing> Pool::ChooseBacking() {
   if (config_.mode != PoolMode::kBlocks && !config_.blocks.any()) {
     Status status = Status::Failed("the device has no virtual memory");
 
-    if (state_.traits.pages != ProviderTraits::Pages::kNone) {
+    if (config_.mode == PoolMode::kAuto && *state_.traits.why_blocks_first != '\0') {
+      fallback_reason_ = state_.traits.why_blocks_first;
+    } else if (state_.traits.pages != ProviderTraits::Pages::kNone) {
       auto paged = std::make_unique<PagedBacking>(state_);
       status = paged->Start(SampleDevice());
       if (status.ok()) {
         config_.mode = PoolMode::kPages;
         return paged;
       }
+      if (status.code == Code::kResourceExhausted) throw std::bad_alloc();
       fallback_reason_ = status.why;
     } else {
       fallback_reason_ = state_.traits.why_no_pages;

@@ -24,6 +24,10 @@ struct [[nodiscard]] Status {
   static Status Failed(const char* why, Code code = Code::kInternal) {
     return {Kind::kFailed, why, code};
   }
+  // Not the device's lack: no other size, mode or trim would help.
+  static Status NoBookkeeping() {
+    return Failed("out of host memory for the library's own bookkeeping", Code::kResourceExhausted);
+  }
   [[nodiscard]] bool ok() const { return kind == Kind::kOk; }
 
   Kind kind = Kind::kOk;
@@ -75,9 +79,10 @@ struct ProviderTraits {
   };
 
   Pages pages = Pages::kNone;
-  const char* why_no_pages = "";  // If it is a surprise.
-  Bytes granularity = 2 * kMiB;   // Of every size and address. A power of two.
-  Bytes largest_page = 2 * kMiB;  // Above the granularity where mapping costs by the page.
+  const char* why_no_pages = "";      // If it is a surprise.
+  const char* why_blocks_first = "";  // If there are pages, but only for those who insist.
+  Bytes granularity = 2 * kMiB;       // Of every size and address. A power of two.
+  Bytes largest_page = 2 * kMiB;      // Above the granularity where mapping costs by the page.
   bool host_accessible = false;
   bool zeroes_lazily = false;   // It is private anonymous memory, which nothing has pinned.
   bool stream_ordered = false;  // Only streams touch it, so a stream may reuse its own frees.

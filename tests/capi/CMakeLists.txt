@@ -55,6 +55,7 @@ if(NOT MEMWEIR_SANITIZE)
   memweir_add_test(capi_process_test
     SOURCES
       ../support/heap_counter.cc
+      address_limit_test.cc
       fork_test.cc
       process_test.cc
       warm_path_test.cc

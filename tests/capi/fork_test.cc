@@ -1,3 +1,4 @@
+#include <array>
 #include <atomic>
 #include <future>
 
@@ -44,12 +45,59 @@ TEST_CASE("A child forked while other threads allocate can use the pool", "[plai
     return stats.active_bytes >= 10 * kMiB && stats.active_bytes <= stats.reserved_bytes;
   };
   int children = 0;
-  while (children < 50 && HoldsInChild(use_pool)) ++children;
+  while (children < 100 && HoldsInChild(use_pool)) ++children;
   done = true;
   first.get();
   second.get();
-  CHECK(children == 50);
+  CHECK(children == 100);
   CheckAllComesBack(device);
+}
+
+TEST_CASE("A child forked while other threads are on the warm path has exact figures", "[plain]") {
+  ON_DRIVERLESS_DEVICES();
+  const Device device = Device::Private(name);
+  std::atomic<bool> done = false;
+  const auto churn = [&] {
+    const Stream stream = device.CreateStream();
+    for (uint64_t i = 0; !done; ++i) {
+      device.Cycle(kKiB, {.stream = i / 1000 % 2 == 0 ? nullptr : static_cast<MW_Stream*>(stream)});
+    }
+  };
+  std::array<std::future<void>, 3> threads;
+  for (auto& thread : threads) thread = std::async(std::launch::async, churn);
+
+  const auto use_pool = [&] {
+    // Each of the parent's threads leaves one buffer at most.
+    const auto before = device.Stats();
+    const uint64_t left = before.num_allocs - before.num_frees;
+    std::async(std::launch::async, [&] { device.AllocateMany(100, kKiB).clear(); }).get();
+    const auto after = device.Stats();
+    return left <= threads.size() && before.requested_bytes == left * kKiB &&
+           after.requested_bytes == left * kKiB && after.num_frees == before.num_frees + 100;
+  };
+  int children = 0;
+  while (children < 100 && HoldsInChild(use_pool)) ++children;
+  done = true;
+  for (auto& thread : threads) thread.get();
+  CHECK(children == 100);
+  CheckAllComesBack(device);
+}
+
+TEST_CASE("A callback may fork, and its child may use the pool", "[plain]") {
+  struct Context {
+    Device device = Device::Private("host");
+    bool held = false;
+  } context;
+  const auto sink = [](void* opaque, const MW_LogRecord* /*record*/) {
+    auto& [device, held] = *static_cast<Context*>(opaque);
+    held = HoldsInChild([pool = &device] { return pool->TryAllocate(20 * kMiB).ok(); });
+    return true;
+  };
+  const Hook hook(
+      MW_CALL(Device_AddLogSink, .device = context.device, .sink = sink, .user_context = &context)
+          .hook);
+  context.device.Cycle(4 * kMiB);
+  CHECK(context.held);
 }
 
 TEST_CASE("A child can close a device whose idle-release thread it did not inherit", "[plain]") {

@@ -56,8 +56,9 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.parametrize("times", [5, pytest.param(100, marks=pytest.mark.all)])
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_exit_is_clean(program):
-    for _ in range(5):
+def test_exit_is_clean(program, times):
+    for _ in range(times):
         result = run_python(PROGRAMS[program])
         assert (result.returncode, result.stderr) == (0, "")

@@ -40,4 +40,10 @@ Status OrderAfter(const StreamWait& wait) noexcept;
 std::optional<Result> OnStream(StreamRef stream,
                                const std::function<Result(CUstream)>& calls) noexcept;
 
+// A std::function could allocate for the lambda itself, and callers cannot throw.
+template <class Calls>
+std::optional<Result> OnStream(StreamRef stream, const Calls& calls) noexcept {
+  return OnStream(stream, std::function<Result(CUstream)>(std::cref(calls)));
+}
+
 }  // namespace memweir::cuda

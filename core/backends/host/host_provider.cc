@@ -15,10 +15,20 @@ constexpr const char* kCommitRefused =
     "the system would not commit the memory (see vm.overcommit_memory, vm.max_map_count, ulimit "
     "-d)";
 
+// A pool of pages reserves more addresses than the machine has memory, and keeps them. Under a
+// limit that would starve the rest of the process, and the pool's own larger requests.
+const char* WhyBlocksFirst() {
+  constexpr Bytes kAmpleAddressesPerByte = 16;
+  return os::AddressSpaceLimit() / kAmpleAddressesPerByte < os::TotalMemory()
+             ? "the process has too few addresses to reserve ahead (see ulimit -v)"
+             : "";
+}
+
 }  // namespace
 
 HostProvider::HostProvider(bool huge_pages, os::SystemMemoryReader system)
     : TerminalProvider({.pages = ProviderTraits::Pages::kMoved,
+                        .why_blocks_first = WhyBlocksFirst(),
                         .granularity = kHugePage,
                         .largest_page = kHugePage,
                         .host_accessible = true,
@@ -114,10 +124,13 @@ bool HostProvider::Commit(Address address, Bytes size) const noexcept {
 
 Status HostProvider::ReserveAddresses(Bytes size, Bytes alignment, Address& address) noexcept {
   address = os::ReserveAddresses(size, std::max(alignment, kHugePage));
-  if (address != 0 && HostFootprint::Reserved(address)) return {};
-  if (address != 0) os::ReleaseAddresses(address, size);
-  return Status::OutOfMemory(
-      "the system has no addresses of that size and alignment (see ulimit -v)");
+  if (address == 0) {
+    return Status::OutOfMemory(
+        "the system has no addresses of that size and alignment (see ulimit -v)");
+  }
+  if (HostFootprint::Reserved(address)) return {};
+  os::ReleaseAddresses(address, size);
+  return Status::NoBookkeeping();
 }
 
 Status HostProvider::ReleaseAddresses(Address address, Bytes size) noexcept {

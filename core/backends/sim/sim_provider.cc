@@ -18,7 +18,7 @@ Status Locked(const Call& call) noexcept {
   try {
     return call();
   } catch (const std::bad_alloc&) {
-    return Status::Failed("the simulator ran out of host memory");
+    return Status::NoBookkeeping();
   }
 }
 

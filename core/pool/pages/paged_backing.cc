@@ -77,7 +77,12 @@ Status PagedBacking::AddAddresses(Arena arena, Bytes least, Bytes alignment,
   const Bytes granularity = state_.traits.granularity;
   const Bytes ample = std::min(device.total + (device.total / 4), kMostAddresses);
   least = AlignUp(least, granularity);
-  Extent reservation{.size = AlignUp(arena == kSmall ? ample / 32 : ample, granularity)};
+  // Its records are made first, so that nothing can fail once the driver has given the addresses.
+  std::list<Extent> fresh{{.size = AlignUp(arena == kSmall ? ample / 32 : ample, granularity)}};
+  Extent& reservation = fresh.front();
+  Placement& placement = state_.placement;
+  placement.Reserve(1);
+  const RangeId id = placement.AddSpan(0, 0, arena);
   const Status status = CallDriver(state_, [&](Provider& provider) {
     for (;; reservation.size = AlignUp(reservation.size / 8, granularity)) {
       reservation.size = std::max(reservation.size, least);
@@ -86,12 +91,14 @@ Status PagedBacking::AddAddresses(Arena arena, Bytes least, Bytes alignment,
       if (step.kind != Status::Kind::kOutOfMemory || reservation.size == least) return step;
     }
   });
-  if (!status.ok()) return status;
-  // Should either of these throw, only addresses are lost.
-  reservations_.push_back(reservation);
-  Placement& placement = state_.placement;
-  placement.Reserve(1);
-  placement.PutBack(placement.AddSpan(reservation.address, reservation.size, arena), holes_[arena]);
+  if (!status.ok()) {
+    placement.RemoveSpan(id);
+    return status;
+  }
+  placement[id].address = reservation.address;
+  placement[id].size = reservation.size;
+  placement.PutBack(id, holes_[arena]);
+  reservations_.splice(reservations_.end(), fresh);
   return status;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -53,7 +54,7 @@ class PagedBacking final : public Backing {
   PageTable pages_;
   std::unique_ptr<Stitcher> stitcher_;
   Lists holes_{};
-  std::vector<Extent> reservations_;
+  std::list<Extent> reservations_;
   Bytes small_bytes_ = 0;
   // Both since the last trim.
   Bytes most_needed_ = 0;
