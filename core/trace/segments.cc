@@ -7,10 +7,6 @@ namespace {
 
 using Kind = Event::Kind;
 
-// Between real pointers and simulated ones, and small enough for JavaScript's numbers.
-constexpr Address kUnplaced = 0x8000'0000'0000;
-constexpr Address kFirstWrapped = 0x9100'0000'0000;
-
 std::vector<Extent> Sorted(std::vector<Extent> extents) {
   std::ranges::sort(extents, {}, &Extent::address);
   return extents;
@@ -40,11 +36,34 @@ void Undo(const Event& step, Segments::Totals& totals) {
   if (step.address == 0) totals.unplaced -= change;
 }
 
+// A buffer that is wrapped, or from the driver's cache, has a segment of its own while it is
+// active.
+template <class Step>
+void ExpandOne(const Event& event, bool from_driver, const Step& step) {
+  if (event.kind == Kind::kAllocated) {
+    if (event.wrapped) step(Kind::kReserved, event.address);
+    if (from_driver) {
+      step(Kind::kMovedOut, 0);
+      step(Kind::kMovedIn, event.address);
+    }
+  }
+  if (event.kind != Kind::kFreed && event.kind != Kind::kFreeCompleted) {
+    step(event.kind, event.address);
+    return;
+  }
+  if (event.kind == Kind::kFreed) step(Kind::kFreeRequested, event.address);
+  step(Kind::kFreeCompleted, event.address);
+  if (event.wrapped) step(Kind::kReleased, event.address);
+  if (from_driver) {
+    step(Kind::kMovedOut, event.address);
+    step(Kind::kMovedIn, 0);
+  }
+}
+
 }  // namespace
 
 Segments::Segments(const Snapshot& snapshot)
     : snapshot_(snapshot),
-      next_wrapped_(kFirstWrapped),
       at_start_{.requested = snapshot.counters.requested.current,
                 .active = snapshot.counters.active.current,
                 .reserved = snapshot.counters.reserved.current} {
@@ -105,26 +124,15 @@ void Segments::LayOutEnd() {
 }
 
 void Segments::Expand(const StepVisitor& visit) {
+  const bool async = snapshot_.mode == Snapshot::Mode::kAsync;
   for (size_t index = first_; index < snapshot_.events.size(); ++index) {
     const Event event = Place(snapshot_.events[index]);
-    const auto step = [&](Kind kind, Address address) {
-      Event copy = event;
-      copy.kind = kind;
-      copy.address = address;
-      visit(copy, snapshot_.dropped + index);
-    };
-    const bool from_driver = snapshot_.mode == Snapshot::Mode::kAsync && !event.wrapped;
-    if (event.kind == Kind::kAllocated && from_driver) step(Kind::kMovedOut, 0);
-    if (event.kind == Kind::kAllocated && (from_driver || event.wrapped)) {
-      step(from_driver ? Kind::kMovedIn : Kind::kReserved, event.address);
-    }
-    step(event.kind == Kind::kFreed ? Kind::kFreeRequested : event.kind, event.address);
-    if (event.kind == Kind::kFreed) step(Kind::kFreeCompleted, event.address);
-    if (event.kind != Kind::kFreed && event.kind != Kind::kFreeCompleted) continue;
-    if (from_driver || event.wrapped) {
-      step(from_driver ? Kind::kMovedOut : Kind::kReleased, event.address);
-    }
-    if (from_driver) step(Kind::kMovedIn, 0);
+    ExpandOne(event, async && !event.wrapped, [&](Kind kind, Address address) {
+      Event step = event;
+      step.kind = kind;
+      step.address = address;
+      visit(step, snapshot_.dropped + index);
+    });
   }
 }
 

@@ -36,6 +36,10 @@ class Segments {
   void ForEachStep(const StepVisitor& visit);
 
  private:
+  // Between real pointers and simulated ones, and small enough for JavaScript's numbers.
+  static constexpr Address kUnplaced = 0x8000'0000'0000;
+  static constexpr Address kFirstWrapped = 0x9100'0000'0000;
+
   Event Place(Event buffer);
   [[nodiscard]] std::vector<Extent> HeldAtHome() const;
   void LayOutEnd();
@@ -45,7 +49,7 @@ class Segments {
   const Snapshot& snapshot_;
   size_t first_ = 0;  // The ring may begin in the middle of a run of moves.
   std::map<std::pair<Address, Bytes>, Address> wrapped_;
-  Address next_wrapped_;
+  Address next_wrapped_ = kFirstWrapped;
   std::vector<Segment> at_end_;
   Totals at_start_;
 };
