@@ -8,6 +8,7 @@
  *   SENTENCES TOKENS   Encodes made-up tokens of that shape, and prints a hash of the output.
  *   trim               Gives cached memory back. */
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -99,7 +100,10 @@ static bool trim_arena(OrtSession* session) {
 
 static void answer(OrtSession* session, const PoolAllocator* pool, const char* line) {
   if (strncmp(line, "trim", 4) == 0) {
-    puts((pool != NULL ? trim_pool(pool) : trim_arena(session)) ? "trimmed" : "failed");
+    const bool trimmed = pool != NULL ? trim_pool(pool) : trim_arena(session);
+    /* The C library keeps what the arena has freed, and the weights as they were before packing. */
+    malloc_trim(0);
+    puts(trimmed ? "trimmed" : "failed");
     return;
   }
   char* rest = NULL;

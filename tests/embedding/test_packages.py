@@ -123,7 +123,7 @@ def test_the_library_builds_with_a_compiler_alone(examples, source, tmp_path):
             (tools / name).symlink_to(path)
     offline = ["unshare", "--map-root-user", "--net"]
     if attempt(*offline, "true").returncode != 0:
-        pytest.skip("this system allows no network namespace")
+        offline = []
     cmake = [*offline, "env", f"PATH={tools}", "cmake"]
     tree = source / "build/package"
     nothing_found = [f"-DCMAKE_FIND_ROOT_PATH={tools}", "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY"]
@@ -134,6 +134,8 @@ def test_the_library_builds_with_a_compiler_alone(examples, source, tmp_path):
     run(*cmake, "--install", tree, "--prefix", tmp_path / "prefix")
     shutil.rmtree(source)
     use_with_find_package(examples, tmp_path / "prefix", tmp_path / "user")
+    if not offline:
+        pytest.skip("it worked, but with a network: this system allows no namespace without one")
 
 
 @pytest.fixture
