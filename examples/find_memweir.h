@@ -1,6 +1,5 @@
 /* Finds Memweir at run time, and reports its errors. For the examples in C. */
-#ifndef EXAMPLES_FIND_MEMWEIR_H_
-#define EXAMPLES_FIND_MEMWEIR_H_
+#pragma once
 
 #include <dlfcn.h>
 #include <memweir/memweir.h>
@@ -45,5 +44,3 @@ static inline bool failed(const MW_Api* api, MW_Error* error) {
   api->MW_Error_Destroy(&destroy);
   return true;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Memweir's shared "host" device as an allocator of ONNX Runtime. */
-#ifndef EXAMPLES_ONNXRUNTIME_POOL_ALLOCATOR_H_
-#define EXAMPLES_ONNXRUNTIME_POOL_ALLOCATOR_H_
+#pragma once
 
 #include <memweir/memweir.h>
 #include <onnxruntime_c_api.h>
@@ -25,6 +24,4 @@ bool close_pool(const PoolAllocator* pool);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif
