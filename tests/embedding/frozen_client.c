@@ -2,7 +2,7 @@
  *
  * Each struct ends at a page that cannot be read, but for its padding, which holds guard bytes.
  * With NEWER_BYTES, it also claims that many bytes of fields that the library does not know. */
-#define _DEFAULT_SOURCE
+#define _GNU_SOURCE
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -171,6 +171,29 @@ static void load_a_program(MW_Device* device) {
   CALL(Executable_Destroy, .executable = executable);
 }
 
+static size_t give_stack(void* unused, MW_Frame* frames, size_t capacity) {
+  REQUIRE(unused == NULL && capacity >= 2);
+  frames[0] = (MW_Frame){.file = "layer.c", .function = "inner_function", .line = 1};
+  frames[1] = (MW_Frame){.file = "model.c", .function = "outer_function", .line = 2};
+  return 2;
+}
+
+static bool copy_to_stream(void* stream, const void* bytes, size_t size) {
+  return fwrite(bytes, 1, size, stream) == size;
+}
+
+static void record(MW_Device* device) {
+  CALL(Device_Record, .device = device, .max_events = 100, .stack = give_stack);
+  CALL(Buffer_Free, .buffer = CALL(Device_Allocate, .device = device, .size = 100)->buffer);
+  char* snapshot = NULL;
+  size_t size = 0;
+  FILE* stream = open_memstream(&snapshot, &size);
+  CALL(Device_Snapshot, .device = device, .write = copy_to_stream, .user_context = stream);
+  REQUIRE(fclose(stream) == 0 && memmem(snapshot, size, "outer_function", 14) != NULL);
+  free(snapshot);
+  CALL(Device_Record, .device = device, .stop = true);
+}
+
 static MW_Error_Code allocate_block(void* blocks, MW_BackendBlock* block) {
   block->handle = (uint64_t)++*(int*)blocks;
   return MW_Error_Code_OK;
@@ -226,6 +249,7 @@ int main(int argc, char** argv) {
   use_streams(device);
   run_out_of_memory(device);
   load_a_program(device);
+  record(device);
   REQUIRE(CALL(Device_Trim, .device = device)->released_bytes > 0);
   CALL(Device_ResetPeakStats, .device = device);
   REQUIRE(CALL(Device_Stats, .device = device)->peak_reserved_bytes == 0);

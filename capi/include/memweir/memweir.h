@@ -353,8 +353,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_List_Args, user_context);
  * A shared device is one pool for the whole process. Each of its settings comes from its first
  * opening, else from MEMWEIR_<DEVICE>_<NAME> (for vulkan:0, MEMWEIR_VULKAN_0_<NAME> and then
  * MEMWEIR_VULKAN_<NAME>), else from MEMWEIR_<NAME>. A later opening that
- * contradicts one fails with FAILED_PRECONDITION. A private device takes only the last three from
- * the environment.
+ * contradicts one fails with FAILED_PRECONDITION. A private device takes only record,
+ * record_events and check from the environment.
  *
  *   budget           A size or "none": the limit on reserved less wrapped bytes.
  *   capacity         Simulated devices only: a size, 128 GiB by default.
@@ -375,8 +375,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_List_Args, user_context);
  *                    other processes that are given the same path each add a word to its name.
  *   record_events    With that: its max_events.
  *   check            "true" or "false" (the default): reports leaks on standard error. Where the
- * CPU can reach the memory, also overflows and writes after a free; a buffer's active bytes then
- * include a guard. */
+ *                    CPU can reach the memory, also overflows and writes after a free; a buffer's
+ *                    active bytes then include a guard. */
 typedef struct MW_Device_Open_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;

@@ -8,7 +8,7 @@ Facts = Mapping[str, str]
 _MINOR = "constant MW_API_MINOR"
 _TABLE_VERSION = "table version"
 # Each lies in an array without a stride, or at the head of another struct.
-_NEVER_GROW = ("MW_Api_Version", "MW_Extension_Base", "MW_Gap")
+_NEVER_GROW = ("MW_Api_Version", "MW_Extension_Base", "MW_Frame", "MW_Gap")
 
 
 def minor_version(facts: Facts) -> int:

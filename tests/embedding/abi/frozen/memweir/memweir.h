@@ -353,7 +353,8 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_List_Args, user_context);
  * A shared device is one pool for the whole process. Each of its settings comes from its first
  * opening, else from MEMWEIR_<DEVICE>_<NAME> (for vulkan:0, MEMWEIR_VULKAN_0_<NAME> and then
  * MEMWEIR_VULKAN_<NAME>), else from MEMWEIR_<NAME>. A later opening that
- * contradicts one fails with FAILED_PRECONDITION. A private device ignores the environment.
+ * contradicts one fails with FAILED_PRECONDITION. A private device takes only record,
+ * record_events and check from the environment.
  *
  *   budget           A size or "none": the limit on reserved less wrapped bytes.
  *   capacity         Simulated devices only: a size, 128 GiB by default.
@@ -369,7 +370,13 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_List_Args, user_context);
  *   track_failures   "true" (the default) or "false": whether the failure report is kept.
  *   min_block_size, max_block_size, max_block_count
  *                    Limits on blocks, which imply mode=blocks. 0, the default, is no limit.
- *   nearest_multiple Sizes are rounded up to a multiple of this, as well as of 256. */
+ *   nearest_multiple Sizes are rounded up to a multiple of this, as well as of 256.
+ *   record           A path, or "none" (the default): records as MW_Device_Record does. Ranks and
+ *                    other processes that are given the same path each add a word to its name.
+ *   record_events    With that: its max_events.
+ *   check            "true" or "false" (the default): reports leaks on standard error. Where the
+ *                    CPU can reach the memory, also overflows and writes after a free; a buffer's
+ *                    active bytes then include a guard. */
 typedef struct MW_Device_Open_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -503,8 +510,9 @@ typedef struct MW_Device_Allocate_Args {
   const char* tag;             /* optional. Names the holder in totals and errors. */
   MW_ReclaimCallback* reclaim; /* optional */
   void* reclaim_context;
-  /* optional. Never block, run a callback or call the driver, but to identify a CUDA stream: where
-   * the cache cannot serve the request at once, succeed with a NULL buffer and count nothing. */
+  /* optional. Never block, run a callback (but an MW_StackCallback) or call the driver (but to
+   * identify a CUDA stream): where the cache cannot serve the request at once, succeed with a NULL
+   * buffer and count nothing. */
   bool cached_only;
   const MW_Properties* properties; /* optional */
   MW_Region* region;               /* optional. Filled in as by MW_Buffer_Info. */
@@ -1100,6 +1108,56 @@ typedef struct MW_Hook_Remove_Args {
 } MW_Hook_Remove_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Hook_Remove_Args, hook);
 
+/* ------------------------------------------------------------------------------- Recording -- */
+
+/* This struct never grows. */
+typedef struct MW_Frame {
+  const char* file;     /* optional */
+  const char* function; /* optional */
+  uint64_t line;        /* optional */
+} MW_Frame;
+
+/* Runs on a thread that asks for a buffer, before the request. It fills in at most `capacity`
+ * frames of that thread's call stack, innermost first, and returns how many. Their text must last
+ * until the request returns. A request made inside it gets no stack. */
+typedef size_t MW_StackCallback(void* user_context, MW_Frame* frames, size_t capacity);
+
+/* Starts to keep the latest allocations, frees, driver allocations and failures, for a snapshot.
+ * On a device that is recording, it changes the fields that are set and always the last three; the
+ * events stay unless max_events changes. */
+typedef struct MW_Device_Record_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  /* optional. Instead: write the file if there is one, stop, and drop the events. The fields below
+   * are not read. If the file cannot be written, the call fails and the recording goes on. */
+  bool stop;
+  uint64_t max_events; /* optional. 250,000 by default, and 100,000,000 at most; 48 bytes each. */
+  /* optional. A snapshot is written here when a request runs out of memory, when the recording or
+   * the pool ends, and at exit. Devices with the same path share the file. A failure to write it
+   * then is reported on standard error, and changes no call's result. */
+  const char* path;
+  MW_StackCallback* stack; /* optional */
+  void* user_context;
+  MW_ReleaseCallback* release; /* optional. Runs once this is called again, or the pool is gone. */
+} MW_Device_Record_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Record_Args, release);
+
+/* Takes the next bytes, which live until it returns. False makes the call fail with CANCELLED. */
+typedef bool MW_WriteCallback(void* user_context, const void* bytes, size_t size);
+
+/* The device's memory and buffers at one moment, with its events if it is recording: a pickle in
+ * the schema of PyTorch's memory snapshots, with a format version. Give `path`, `write` or both. */
+typedef struct MW_Device_Snapshot_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  const char* path;        /* optional. The file is replaced at once, or not at all. */
+  MW_WriteCallback* write; /* optional. Called on this thread, before the call returns. */
+  void* user_context;
+} MW_Device_Snapshot_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_Snapshot_Args, user_context);
+
 /* ----------------------------------------------------------------------------- Executables -- */
 
 /* A program is a list of buffers that are known in advance. Compiling it gives each an allocation
@@ -1343,6 +1401,8 @@ typedef struct MW_Api {
   MW_API_FUNCTION(MW_Device_LastOutOfMemory);
   MW_API_FUNCTION(MW_Device_AddFailureHandler);
   MW_API_FUNCTION(MW_Device_AddLogSink);
+  MW_API_FUNCTION(MW_Device_Record);
+  MW_API_FUNCTION(MW_Device_Snapshot);
 
   MW_API_FUNCTION(MW_Buffer_Free);
   MW_API_FUNCTION(MW_Buffer_Retain);
