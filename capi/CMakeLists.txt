@@ -14,6 +14,7 @@ add_library(memweir SHARED
   error.cc
   executable.cc
   failure.cc
+  plain_calls.cc
   recording.cc
   region.cc
   statistics.cc

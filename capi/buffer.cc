@@ -8,7 +8,7 @@ template <class Args, class Use>
 void WithBuffer(const Args& args, const Use& use) {
   const bool by_handle = args.buffer != nullptr;
   const Handle handle = by_handle ? Unwrap(args.buffer) : Unwrap(args.device);
-  const Access pool(handle, by_handle ? Access::kBuffer : Access::kDevice);
+  const Access pool(handle, by_handle ? Access::kBuffer : Access::kDevice, Access::Shelves::kKept);
   Buffers& buffers = pool->buffers();
   use(*pool, by_handle ? buffers.ByKey(KeyOf(handle)) : buffers.ByAddress(args.address),
       pool.KeyHere(Unwrap(args.stream), Access::kStream));
@@ -60,7 +60,7 @@ void FillNewRegion(Pool& pool, BufferKey key, MW_Region& region) {
 
 void Device_Allocate(MW_Device_Allocate_Args& args) {
   CheckRegion(args.region);
-  Access pool(Unwrap(args.device), Access::kDevice);
+  Access pool(Unwrap(args.device), Access::kDevice, Access::Shelves::kKept);
   pool.RunNoCallbacks(args.cached_only);
   if (pool->buffers().watched()) [[unlikely]] {
     pool->state().watcher->NoteCaller();

@@ -158,4 +158,36 @@ MW_Holder ToHolder(const HolderTotal& total);
 MW_FOR_EACH_FUNCTION(MW_DECLARE)
 #undef MW_DECLARE
 
+template <class Args>
+MW_Error* Call(void (*body)(Args&), Args* args, size_t least, const char* name) noexcept {
+  try {
+    if (args == nullptr || args->struct_size < least) [[unlikely]] {
+      ThrowBadStruct(name, args != nullptr ? &args->struct_size : nullptr, least);
+    }
+    body(*args);
+    return nullptr;
+  } catch (...) {
+    return TranslateException();
+  }
+}
+
+// The general way into a function: it checks the struct, and turns what is thrown into an error.
+#define MW_DEFINE(name, last)                                                             \
+  [[gnu::noinline]] inline MW_Error* CallGenerally(MW_##name##_Args* args) noexcept {     \
+    return Call(name, args, MW_STRUCT_SIZE(MW_##name##_Args, last), "MW_" #name "_Args"); \
+  }
+// NOLINTNEXTLINE(bugprone-sizeof-expression): a last field may well be a pointer.
+MW_FOR_EACH_FUNCTION(MW_DEFINE)
+#undef MW_DEFINE
+
+// What the table points to. Two functions try a shorter way first (plain_calls.cc).
+template <class Args>
+MW_Error* EntryPoint(Args* args) noexcept {
+  return CallGenerally(args);
+}
+template <>
+MW_Error* EntryPoint(MW_Device_Allocate_Args* args) noexcept;
+template <>
+MW_Error* EntryPoint(MW_Buffer_Free_Args* args) noexcept;
+
 }  // namespace memweir::capi

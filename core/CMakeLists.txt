@@ -13,7 +13,9 @@ add_library(memweir_core STATIC
   base/bytes.cc
   base/error.cc
   device/catalog.cc
+  device/crowd.cc
   device/diagnostics.cc
+  device/plain_calls.cc
   device/recording_file.cc
   device/registry.cc
   device/settings.cc
@@ -30,6 +32,7 @@ add_library(memweir_core STATIC
   pool/block_backing.cc
   pool/buffers.cc
   pool/driver_streams.cc
+  pool/lanes.cc
   pool/miss.cc
   pool/pages/aliasing_stitcher.cc
   pool/pages/moving_stitcher.cc
@@ -107,3 +110,6 @@ endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/Unity.cmake)
 memweir_compile_by_folder(memweir_core)
+
+# GCC packs neighbouring fields into vectors, whose loads then wait for the narrower stores before.
+target_compile_options(memweir_core PUBLIC $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/base/bytes.h"
+#include "core/base/rarely.h"
 
 namespace memweir {
 
@@ -14,9 +15,11 @@ class Gauge {
 
   void Add(Bytes bytes) {
     current += bytes;
-    stretch_peak_ = std::max(stretch_peak_, current);
+    if (Rarely(current > stretch_peak_)) stretch_peak_ = current;
   }
   void Subtract(Bytes bytes) { current -= bytes; }
+  // How much can be added without any peak changing.
+  [[nodiscard]] Bytes room() const { return stretch_peak_ - current; }
 
   [[nodiscard]] Bytes peak() const { return std::max(earlier_peak_, stretch_peak_); }
   void ResetPeak() { earlier_peak_ = stretch_peak_ = current; }
@@ -56,6 +59,19 @@ struct Counters {
 
   [[nodiscard]] uint64_t regions() const {
     return num_allocs - num_frees + pending_buffers - unplaced_buffers;
+  }
+
+  void CountBegun(Bytes asked, Bytes size) {
+    ++num_allocs;
+    requested.Add(asked);
+    active.Add(size);
+    if (Rarely(size > largest_allocation)) largest_allocation = size;
+    if (Rarely(pooled() > recently_needed)) recently_needed = pooled();
+  }
+  // Its bytes stay active for now.
+  void CountEnded(Bytes asked) {
+    ++num_frees;
+    requested.Subtract(asked);
   }
 
   // Memory whose release failed stays charged, and is never given out again.

@@ -31,11 +31,13 @@ constinit size_t slots_ever_used = 0;
 void LockAll() {
   slots_mutex.lock();
   for (DeviceSlot& slot : UsableSlots().first(slots_ever_used)) slot.mutex.lock();
+  for (size_t lane = 0; lane < Lanes::kCount; ++lane) Crowd::LockOf(lane).lock();
   os::LeafMutex().lock();
 }
 
 void UnlockAll() {
   os::LeafMutex().unlock();
+  for (size_t lane = 0; lane < Lanes::kCount; ++lane) Crowd::LockOf(lane).unlock();
   for (DeviceSlot& slot : UsableSlots().first(slots_ever_used)) slot.mutex.unlock();
   slots_mutex.unlock();
 }
@@ -243,6 +245,7 @@ void Access::UnlockAndFinish(DeviceSlot& slot) noexcept {
   farewells.Swap(slot.pool->state().farewells);
   if (slot.references == 0 && slot.pool->unused()) {
     slot.next_generation = slot.pool->buffers().next_generation();
+    slot.crowd.Reset();
     pool.reset(std::exchange(slot.pool, nullptr));
     opened.reset(std::exchange(slot.opened, nullptr));
   }

@@ -6,8 +6,8 @@
 #include <span>
 #include <string_view>
 
+#include "core/device/crowd.h"
 #include "core/device/settings.h"
-#include "core/pool/pool.h"
 
 namespace memweir {
 
@@ -17,6 +17,8 @@ inline constexpr size_t kDeviceSlots = size_t{1} << (64 - kKeyBits);
 
 constexpr size_t SlotOf(Handle handle) { return handle >> kKeyBits; }
 constexpr Key KeyOf(Handle handle) { return handle & ((Handle{1} << kKeyBits) - 1); }
+
+constexpr Handle HandleBeside(Handle other, Key key) { return (other - KeyOf(other)) | key; }
 
 struct Opening {
   std::string_view name;
@@ -41,11 +43,18 @@ struct alignas(64) DeviceSlot {
   os::Mutex mutex;
   bool shared = false;
   bool releasing_idle = false;  // The idle-release thread is in the middle of a trim.
+  Crowd crowd;
   Key key = 0;
   Pool* pool = nullptr;
+  // What plain calls need not check again. Both are 0 from the start of an Access to its end.
+  std::atomic<Handle> plain_device{0};  // The device, while it is open and takes plain calls.
+  Handle quiet_stream = 0;              // The last that Pool::NoteIfQuiet accepted.
   const Opened* opened = nullptr;
   uint64_t references = 0;
   uint64_t next_generation = 0;
+
+  // Without the lock it is only a hint.
+  [[nodiscard]] Handle PlainDevice() const { return plain_device.load(std::memory_order_relaxed); }
 };
 
 extern constinit std::array<DeviceSlot, kDeviceSlots> device_slots;
@@ -71,18 +80,31 @@ class Access : Immovable {
   static constexpr Kind kHook{"hook", false};
   static constexpr Kind kMeasurement{"measurement", false};
 
-  Access(Handle handle, Kind kind) : slot_(device_slots[SlotOf(handle)]), handle_(handle) {
+  // Allocating and freeing can do without clearing the pool's shelves.
+  enum class Shelves : uint8_t { kCleared, kKept };
+
+  Access(Handle handle, Kind kind, Shelves shelves = Shelves::kCleared)
+      : slot_(device_slots[SlotOf(handle)]), handle_(handle) {
     slot_.mutex.lock();
     if (slot_.pool == nullptr ||
         (kind.is_device && (slot_.key != KeyOf(handle) || slot_.references == 0))) [[unlikely]] {
       slot_.mutex.unlock();
       ThrowStale(handle, kind);
     }
+    slot_.plain_device.store(0, std::memory_order_relaxed);
+    slot_.quiet_stream = 0;
+    if (slot_.crowd.gathered()) [[unlikely]] {
+      slot_.crowd.Recall(*slot_.pool);
+    }
+    if (shelves == Shelves::kCleared && slot_.pool->has_shelved()) slot_.pool->ClearShelves();
   }
 
   ~Access() {
     if (slot_.references != 0 && (slot_.pool->state().farewells.empty() || no_callbacks_))
         [[likely]] {
+      if (slot_.pool->takes_plain_calls() && !slot_.crowd.gathered()) {
+        slot_.plain_device.store(HandleFor(slot_.key), std::memory_order_relaxed);
+      }
       slot_.mutex.unlock();
     } else {
       UnlockAndFinish(slot_);
@@ -96,7 +118,7 @@ class Access : Immovable {
   Pool& operator*() const { return *slot_.pool; }
   [[nodiscard]] void* attachment() const { return slot_.opened->attachment.get(); }
 
-  [[nodiscard]] Handle HandleFor(Key key) const { return (handle_ - KeyOf(handle_)) | key; }
+  [[nodiscard]] Handle HandleFor(Key key) const { return HandleBeside(handle_, key); }
 
   // The key of a second handle in the same call, or 0 for none.
   [[nodiscard]] Key KeyHere(Handle other, Kind kind) const {

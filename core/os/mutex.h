@@ -11,9 +11,18 @@ using Clock = std::chrono::steady_clock;
 // Inline when uncontended, which std::mutex is not, and with no state that a fork could strand.
 class Mutex {
  public:
-  void lock() noexcept {
+  bool try_lock() noexcept {
     uint32_t expected = kOpen;
-    if (!state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire)) [[unlikely]] {
+    return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
+  }
+
+  // Only a hint, for a thread that does not hold it.
+  [[nodiscard]] bool held() const noexcept {
+    return state_.load(std::memory_order_relaxed) != kOpen;
+  }
+
+  void lock() noexcept {
+    if (!try_lock()) [[unlikely]] {
       LockContended();
     }
   }

@@ -10,31 +10,76 @@ Placement::Placement(std::pmr::memory_resource* memory) : ranges_(1, memory), li
 void Placement::AddRecords(size_t records) {
   // A few at a time: the vector's unused capacity is then never touched, so never resident.
   const size_t first = ranges_.size();
-  const size_t end = first + std::max<size_t>(records, 64);
+  const size_t end = first + std::max(records, kRecordsAtOnce);
   if (end > (size_t{1} << kRangeIdBits)) {
     throw Error(Code::kResourceExhausted,
                 "the device has reached its limit of 2^26 buffers and gaps between them");
   }
+  // A quarter more, not twice as much: this is the bulk of the bookkeeping.
+  if (end > ranges_.capacity()) ranges_.reserve(end + (end / 4));
   ranges_.resize(end);
-  for (size_t id = end; id-- > first;) ReturnRecord(ranges_.data(), static_cast<RangeId>(id));
+  record_count_ = end;
+  for (size_t id = end; id-- > first;) spares_.Return(ranges_.data(), static_cast<RangeId>(id));
 }
 
-RangeId Placement::SplitFree(RangeId id, Bytes lower_size) noexcept {
-  Range* const records = ranges_.data();
-  const ListId list = records[id].list;
-  const uint64_t point = records[id].vacancy.point;
-  Unlist(records, *lists_[list], records[id]);
-  const RangeId upper = Split(records, id, lower_size);
-  for (const RangeId part : {id, upper}) Enlist(records, *lists_[list], part, list, point);
-  return upper;
+void Placement::Lease(Spares& spares) {
+  // New records lie together, so two editors share few cache lines. Old ones bound the table.
+  if (spares_.count < std::max(kRecordsAtOnce, ranges_.size() / 3 * 2)) AddRecords(kRecordsAtOnce);
+  for (size_t n = 0; n < kRecordsAtOnce; ++n) {
+    spares.Return(ranges_.data(), spares_.Take(ranges_.data()));
+  }
+}
+
+void Placement::EndLease(Spares& spares) noexcept {
+  while (spares.count != 0) spares_.Return(ranges_.data(), spares.Take(ranges_.data()));
+}
+
+RangeId Placement::Carve(RangeId id, Address address, Bytes size) noexcept {
+  const ListEditor editor = Edit(ranges_[id].list);
+  if (const Bytes padding = address - ranges_[id].address; padding != 0) {
+    const uint64_t point = ranges_[id].vacancy.point;
+    editor.Unlist(ranges_[id]);
+    const RangeId lower = std::exchange(id, editor.Split(id, padding));
+    for (const RangeId part : {lower, id}) editor.Enlist(part, point);
+  }
+  editor.TakeLowest(id, size);
+  return id;
+}
+
+RangeId Placement::PutBack(RangeId id, ListId list, uint64_t point) noexcept {
+  return Edit(list).PutBack(id, point);
 }
 
 RangeId Placement::MergeUp(RangeId id, ListId list) noexcept {
   const RangeId above = ranges_[id].above;
   const uint64_t point = std::max(ranges_[id].vacancy.point, ranges_[above].vacancy.point);
-  Join(ranges_.data(), TakeWhole(id), TakeWhole(above));
-  Enlist(ranges_.data(), *lists_[list], id, list, point);
+  Edit(list).Join(TakeWhole(id), TakeWhole(above));
+  Edit(list).Enlist(id, point);
   return id;
+}
+
+Placement::Fences Placement::Fence(RangeId id) noexcept {
+  const RangeId inside = SplitRange(ranges_.data(), spares_, id, 0);
+  const RangeId upper = SplitRange(ranges_.data(), spares_, inside, ranges_[inside].size);
+  ranges_[inside].list = ranges_[upper].list = kTaken;
+  return {.lower = id, .upper = upper};
+}
+
+void Placement::Unfence(Fences fences) noexcept {
+  RemoveFence(fences.lower);
+  RemoveFence(fences.upper);
+}
+
+void Placement::RemoveFence(RangeId id) noexcept {
+  const RangeId below = ranges_[id].below;
+  const RangeId above = ranges_[id].above;
+  if (below != 0) ranges_[below].above = above;
+  ranges_[above].below = below;
+  RemoveSpan(id);
+  if (const ListId list = ranges_[above].list; list != kTaken && ranges_[below].list == list) {
+    const uint64_t point = ranges_[above].vacancy.point;
+    PutBack(TakeWhole(above), list, point);
+  }
 }
 
 ListId Placement::NewList() {
@@ -85,8 +130,8 @@ Bytes Placement::LargestBytes(ListId list) const noexcept {
 
 std::string Placement::FirstBrokenInvariant() const {
   std::vector<bool> spare(ranges_.size());
-  for (RangeId id = spare_; id != 0; id = ranges_[id].above) spare[id] = true;
-  if (std::cmp_not_equal(std::ranges::count(spare, true), spare_count_)) {
+  for (RangeId id = spares_.first; id != 0; id = ranges_[id].above) spare[id] = true;
+  if (std::cmp_not_equal(std::ranges::count(spare, true), spares_.count)) {
     return "the spare records are miscounted";
   }
 

@@ -29,7 +29,7 @@ struct Tenant {
   uint32_t stream;
 };
 
-// Also the pool's: a freed region that keeps its driver's object.
+// Also the pool's: a freed range that it keeps as it is, with the driver's object if it has one.
 struct IdleObject {
   uint64_t object;
   RangeId next;
@@ -62,8 +62,12 @@ struct Range {
 
   [[nodiscard]] Address end() const { return address + size; }
   [[nodiscard]] bool spans_alone() const { return below == 0 && above == 0; }
+  // Written so that it vanishes where the alignment is known to be kQuantum.
+  [[nodiscard]] Bytes Padding(Bytes alignment) const {
+    return (0 - address) & (alignment - 1) & ~(kQuantum - 1);
+  }
   [[nodiscard]] bool Holds(Bytes wanted, Bytes alignment) const {
-    return AlignUp(address, alignment) - address + wanted <= size;
+    return Padding(alignment) + wanted <= size;
   }
 };
 static_assert(sizeof(Range) == 56);

@@ -5,66 +5,65 @@
 #include <cstdint>
 #include <utility>
 
+#include "core/base/rarely.h"
 #include "core/placement/range.h"
 
 namespace memweir {
 
 // The heads of one free list's size classes: 32 for each power of two, so sizes within a bin
-// differ by 3% at most. Two levels of bits find the next bin in use in constant time.
+// differ by 3% at most. A bit marks each bin in use. There is no second level of bits: keeping it
+// up costs more than looking through a few words does.
 class SizeBins {
  public:
   static constexpr unsigned kColumnBits = 5;
-  static constexpr unsigned kColumns = 1U << kColumnBits;
-  static constexpr unsigned kRows = 64 - kQuantumBits - kColumnBits + 1;
-  static constexpr unsigned kEnd = kRows * kColumns;
+  static constexpr unsigned kEnd = (64 - kQuantumBits) << kColumnBits;
 
+  // The exponent and first digits of the size as a double. It is from kQuantum to below 2^63.
   static unsigned BinOf(Bytes size) {
-    const uint64_t quanta = size >> kQuantumBits;
-    const auto top_bit = static_cast<unsigned>(63 ^ __builtin_clzll(quanta | kColumns));
-    const unsigned shift = top_bit - kColumnBits;
-    return (shift << kColumnBits) + static_cast<unsigned>(quanta >> shift);
+    const auto bits = std::bit_cast<uint64_t>(static_cast<double>(static_cast<int64_t>(size)));
+    return static_cast<unsigned>(bits >> (52 - kColumnBits)) -
+           ((1023 + kQuantumBits) << kColumnBits);
   }
 
   [[nodiscard]] RangeId head(unsigned bin) const { return heads_[bin]; }
 
   // Returns the former head.
   RangeId Push(unsigned bin, RangeId id) {
-    columns_[bin / kColumns] |= 1U << (bin % kColumns);
-    rows_ |= uint64_t{1} << (bin / kColumns);
+    const unsigned word = bin / 64;
+    if (Rarely(word >= words_)) words_ = word + 1;
+    used_[word] |= uint64_t{1} << (bin % 64);
     return std::exchange(heads_[bin], id);
   }
 
   // `next` is what followed the head, or 0.
   void Pop(unsigned bin, RangeId next) {
     heads_[bin] = next;
-    const uint32_t columns = columns_[bin / kColumns] ^= static_cast<uint32_t>(next == 0)
-                                                         << (bin % kColumns);
-    rows_ ^= static_cast<uint64_t>(columns == 0) << (bin / kColumns);
+    used_[bin / 64] ^= static_cast<uint64_t>(next == 0) << (bin % 64);
   }
 
   // The first bin in use at or above `bin`, or kEnd.
   [[nodiscard]] unsigned FirstFrom(unsigned bin) const {
-    unsigned row = bin / kColumns;
-    uint32_t columns = columns_[row] & (~0U << (bin % kColumns));
-    if (columns == 0) {
-      const uint64_t higher = rows_ & (~uint64_t{1} << row);
-      if (higher == 0) return kEnd;
-      row = static_cast<unsigned>(std::countr_zero(higher));
-      columns = columns_[row];
+    size_t word = bin / 64;
+    uint64_t bits = used_[word] & (~uint64_t{0} << (bin % 64));
+    while (bits == 0) {
+      if (++word >= words_) return kEnd;
+      bits = used_[word];
     }
-    return (row * kColumns) + static_cast<unsigned>(std::countr_zero(columns));
+    return static_cast<unsigned>(word * 64) + static_cast<unsigned>(std::countr_zero(bits));
   }
 
   // The last bin in use, or kEnd.
   [[nodiscard]] unsigned Last() const {
-    if (rows_ == 0) return kEnd;
-    const auto row = static_cast<unsigned>(std::bit_width(rows_)) - 1;
-    return (row * kColumns) + static_cast<unsigned>(std::bit_width(columns_[row])) - 1;
+    for (unsigned word = words_; word-- > 0;) {
+      if (used_[word] == 0) continue;
+      return (word * 64) + 63 - static_cast<unsigned>(std::countl_zero(used_[word]));
+    }
+    return kEnd;
   }
 
  private:
-  uint64_t rows_ = 0;
-  std::array<uint32_t, kRows + 1> columns_{};
+  unsigned words_ = 0;  // Those above have never had a bit set.
+  std::array<uint64_t, (kEnd / 64) + 1> used_{};
   std::array<RangeId, kEnd + 1> heads_{};  // The head at kEnd stays 0.
 };
 

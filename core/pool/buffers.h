@@ -11,11 +11,29 @@ namespace memweir {
 
 // A buffer's generation above its range's id.
 using BufferKey = uint64_t;
-inline constexpr uint64_t kGenerationMask = (uint64_t{1} << (kKeyBits - kRangeIdBits)) - 1;
+inline constexpr unsigned kGenerationBits = kKeyBits - kRangeIdBits;
+
+// A generation with its top bit set names the lane that served it (lanes.h), so that a free knows
+// which lock to take before it reads any record.
+inline constexpr unsigned kLaneBits = 4;
+inline constexpr uint64_t kGenerationMask = (uint64_t{1} << (kGenerationBits - 1)) - 1;
+
+constexpr uint32_t GenerationInLane(size_t lane, uint64_t serial) {
+  return static_cast<uint32_t>((kGenerationMask + 1) | ((serial << kLaneBits) & kGenerationMask) |
+                               lane);
+}
+
+// 2^kLaneBits if it names none.
+constexpr size_t LaneOf(BufferKey key) {
+  constexpr size_t kNone = size_t{1} << kLaneBits;
+  return key >> kRangeIdBits > kGenerationMask ? (key >> kRangeIdBits) % kNone : kNone;
+}
 
 struct Grant {
   BufferKey key = 0;
   Address address = 0;
+
+  explicit operator bool() const { return key != 0; }
 };
 
 // What few buffers need, kept out of the record that all have.
@@ -57,74 +75,79 @@ class Buffers {
   [[nodiscard]] const Accounts& accounts() const { return accounts_; }
   Holders& holders() { return holders_; }
   [[nodiscard]] uint64_t next_generation() const { return next_generation_; }
-  // Then no buffer may come or go but through Begin, End and Deactivate.
+  // Then it must be shown every buffer that comes or goes.
   [[nodiscard]] bool watched() const { return state_.watcher != nullptr; }
 
-  // Both throw unless there is such a live buffer.
-  [[nodiscard]] RangeId ByKey(BufferKey key) const {
+  void SkipGenerations(uint64_t count) { next_generation_ += count; }
+
+  // 0 unless there is such a live buffer.
+  [[nodiscard]] static RangeId Find(const Placement& placement, BufferKey key) {
     const auto id = static_cast<RangeId>(key & ((1U << kRangeIdBits) - 1));
-    if (id >= state_.placement.record_count() ||
-        state_.placement[id].generation != key >> kRangeIdBits) [[unlikely]] {
+    if (Rarely(id >= placement.record_count())) return 0;
+    return Rarely(placement[id].generation != key >> kRangeIdBits) ? 0 : id;
+  }
+  // Both throw unless there is one.
+  [[nodiscard]] RangeId ByKey(BufferKey key) const {
+    const RangeId id = Find(state_.placement, key);
+    if (id == 0) [[unlikely]] {
       ThrowStale();
     }
     return id;
   }
   RangeId ByAddress(Address address);
+  [[nodiscard]] bool indexed() const { return addresses_.built(); }
 
   static BufferKey KeyOf(const Range& range, RangeId id) {
     return (BufferKey{range.generation} << kRangeIdBits) | id;
   }
 
   // Gives a taken range a handle. By itself, that is all a crop needs.
-  BufferKey Name(RangeId id, Bytes requested, HolderId holder) noexcept {
-    Range& range = state_.placement[id];
+  BufferKey Name(Range& range, RangeId id, Bytes requested, HolderId holder,
+                 uint32_t stream) noexcept {
     range.generation = static_cast<uint32_t>(next_generation_++ & kGenerationMask);
-    range.tenant = {.requested = requested, .holder = holder};
+    range.tenant = {.requested = requested, .holder = holder, .stream = stream};
     return KeyOf(range, id);
   }
 
-  Grant Begin(RangeId id, Bytes requested, Stream* stream, HolderId holder) noexcept {
-    Counters& counters = state_.counters;
+  [[gnu::always_inline]] Grant Begin(RangeId id, Bytes requested, Stream* stream,
+                                     HolderId holder) noexcept {
     Range& range = state_.placement[id];
-    const BufferKey key = Name(id, requested, holder);
-    if (stream != nullptr) {
-      range.tenant.stream = static_cast<uint32_t>(stream->key);
-      stream->inherited = stream->newest_cached;
-    }
-    const Bytes active = range.size;
-    ++counters.num_allocs;
-    counters.requested.Add(requested);
-    counters.active.Add(active);
-    counters.largest_allocation = std::max(counters.largest_allocation, active);
-    counters.recently_needed = std::max(counters.recently_needed, counters.pooled());
+    const BufferKey key = Name(range, id, requested, holder,
+                               stream != nullptr ? static_cast<uint32_t>(stream->key) : 0);
+    if (stream != nullptr) stream->inherited = stream->newest_cached;
+    state_.counters.CountBegun(requested, range.size);
     if (holder != 0) BeginHeld(range);
-    if (addresses_.built()) addresses_.Add(id);
-    if (watched()) [[unlikely]] {
-      state_.watcher->Began(id);
-    }
+    ShowBegun(id);
     return {.key = key, .address = range.address};
   }
 
-  void End(RangeId id) noexcept {
+  [[gnu::always_inline]] void End(RangeId id) noexcept {
     Range& range = state_.placement[id];
     range.generation = Range::kNoBuffer;
-    ++state_.counters.num_frees;
-    state_.counters.requested.Subtract(range.tenant.requested);
+    state_.counters.CountEnded(range.tenant.requested);
     if (range.tenant.holder != 0) EndHeld(range);
-    if (addresses_.built()) addresses_.Remove(id);
-    if (watched()) [[unlikely]] {
-      state_.watcher->Ended(id);
-    }
+    ShowEnded(id);
   }
 
-  void Deactivate(RangeId id) noexcept {
-    if (watched()) [[unlikely]] {
-      state_.watcher->Deactivated(id);
-    }
+  [[gnu::always_inline]] void Deactivate(RangeId id) noexcept {
+    ShowDeactivated(id);
     const Range& range = state_.placement[id];
     state_.counters.active.Subtract(range.size);
     if (range.tenant.holder != 0) DeactivateHeld(range);
     if (range.tenant.extras != 0) DropExtras(range);
+  }
+
+  // Tell the index and the watcher. They are a part of the three above.
+  void ShowBegun(RangeId id) noexcept {
+    if (Rarely(indexed())) addresses_.Add(id);
+    if (Rarely(watched())) state_.watcher->Began(id);
+  }
+  void ShowEnded(RangeId id) noexcept {
+    if (Rarely(indexed())) addresses_.Remove(id);
+    if (Rarely(watched())) state_.watcher->Ended(id);
+  }
+  void ShowDeactivated(RangeId id) const noexcept {
+    if (Rarely(watched())) state_.watcher->Deactivated(id);
   }
 
   // Marks the time between End and Deactivate, where that is not at once.

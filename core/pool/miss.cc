@@ -224,6 +224,7 @@ void Miss::Refresh() {
 
 bool Miss::Supply() {
   refusal_ = {};
+  if (pool_.lanes_.Dissolve()) return true;
   if (pool_.objects_.DestroyAll()) {
     object_refusal_ = {};
     return true;

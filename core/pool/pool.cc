@@ -39,6 +39,36 @@ Pool::Pool(os::Mutex& mutex, std::unique_ptr<Provider> provider, PoolConfig conf
       references_(state_, buffers_, recycler_),
       failures_(config_.track_failures, config_.ordinal) {}
 
+Pool::~Pool() {
+  ClearShelves();
+  lanes_.Dissolve();
+}
+
+void Pool::ClearShelves() noexcept {
+  shelf_.Clear(state_.placement,
+               [&](RangeId id) { state_.placement.PutBack(id, state_.idle()[kSmall]); });
+  lanes_.ClearShelves();
+}
+
+RangeId Pool::SearchIdle(Bytes size) noexcept {
+  ClearShelves();
+  try {
+    return backing_->TakeCached({.size = size});
+  } catch (const std::exception&) {
+    return 0;
+  }
+}
+
+Grant Pool::AllocateInLane(size_t lane, Bytes requested, Key stream_key) {
+  if (!lanes_.Prepare(lane, requested)) {
+    ClearShelves();
+    if (!lanes_.AddChunk(lane, *backing_)) return {};
+    if (!can_use_lanes() || !lanes_.Prepare(lane, requested)) return {};
+  }
+  Stream* stream = stream_key != 0 ? &state_.streams.Open(stream_key) : nullptr;
+  return lanes_.Allocate(lane, requested, stream);
+}
+
 std::unique_ptr<Backing> Pool::ChooseBacking() {
   const bool async = config_.mode == PoolMode::kAsync;
   if (config_.blocks.any() && (config_.mode == PoolMode::kPages || async)) {
@@ -124,6 +154,7 @@ Grant Pool::AllocateSlowly(Request request) {
                 name() + " cannot be used after a fork; start the child by spawning instead");
   }
   if (request.cached_only && state_.traits.conforms_all) return {};  // That would be a callback.
+  ClearShelves();
   const Bytes guard = request.size - 1 < kLargestSize ? guard_ : 0;
   const Fit fit = Conform(request.size + guard, request.alignment, request.properties);
   if (over_budget_ && !request.cached_only) ShrinkToBudget();
@@ -238,7 +269,10 @@ void Pool::SetBudget(Bytes budget) {
 void Pool::ShrinkToBudget() noexcept {
   try {
     if (over_budget_) LookForCaptures();
-    if (state_.counters.held() > budget()) objects_.DestroyAll();
+    if (state_.counters.held() > budget()) {
+      lanes_.Dissolve();
+      objects_.DestroyAll();
+    }
     backing_->Trim(budget(), Overshoot::kAllowed);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call tries again.
   }
@@ -249,6 +283,7 @@ Bytes Pool::Trim(Bytes keep, bool idle_only) {
   recycler_.PollSources(idle_only ? Poll::kAll : Poll::kBriefWait);
   LookForCaptures();
   objects_.DestroyAll();
+  lanes_.Dissolve();
   Counters& counters = state_.counters;
   if (idle_only) {
     // With a little over, or each round would give back the ends of pages that the next one needs.

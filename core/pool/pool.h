@@ -13,6 +13,7 @@
 #include "core/pool/async_backing.h"
 #include "core/pool/block_backing.h"
 #include "core/pool/driver_streams.h"
+#include "core/pool/lanes.h"
 #include "core/pool/regions/known_fits.h"
 #include "core/pool/regions/references.h"
 
@@ -65,6 +66,78 @@ class Pool : Immovable {
   static constexpr uint32_t kMostRetries = 8;
 
   Pool(os::Mutex& mutex, std::unique_ptr<Provider> provider, PoolConfig config);
+  ~Pool();
+
+  // The plain calls of device/plain_calls.h. A call that has dropped the lock counts on being told
+  // of frees, and on finding all idle memory in the lists, so there must be none.
+  [[nodiscard]] bool takes_plain_calls() const {
+    return !over_budget_ && !conforms_all_ && !has_driver_streams() && state_.pins == 0 &&
+           buffers_.accounts().unspent() == 0 &&
+           !(buffers_.watched() && state_.watcher->notes_callers());
+  }
+  // Whether a stream is open, with no work pending and no cache. Only a general call changes that.
+  [[nodiscard]] bool NoteIfQuiet(Key key) const noexcept {
+    Stream* stream = state_.streams.FindOpen(key);
+    if (stream == nullptr || !stream->idle() || stream->has_cache()) return false;
+    stream->inherited = stream->newest_cached;
+    return true;
+  }
+
+  // These change nothing if they refuse. The size is from 1 to kLargestSize, and the stream is a
+  // quiet one's key, cut short as in Tenant, or 0.
+  [[gnu::always_inline]] Grant TryAllocate(Bytes requested, uint32_t stream) noexcept {
+    if (Rarely(!state_.placement.has_spare())) return {};
+    const Bytes size = RoundRequest(requested);
+    RangeId id = TakeIdle(size, kQuantum, 0);
+    if (Rarely(id == 0)) {
+      id = SearchIdle(size);
+      if (id == 0) return {};
+    }
+    Range& range = state_.placement[id];
+    const Grant grant{.key = buffers_.Name(range, id, requested, 0, stream),
+                      .address = range.address};
+    state_.counters.CountBegun(requested, range.size);
+    buffers_.ShowBegun(id);
+    return grant;
+  }
+
+  [[gnu::always_inline]] bool TryFree(BufferKey key, uint32_t stream) noexcept {
+    Placement& placement = state_.placement;
+    const RangeId id = Buffers::Find(placement, key);
+    if (Rarely(id == 0)) return false;
+    Range& range = placement[id];
+    if (Rarely(range.arena > kStitched) ||
+        Rarely((range.tenant.holder | range.tenant.extras) != 0)) {
+      return false;
+    }
+    if (range.tenant.stream != stream && Rarely(!state_.streams.Idle(range.tenant.stream))) {
+      return false;
+    }
+    range.generation = Range::kNoBuffer;
+    state_.counters.CountEnded(range.tenant.requested);
+    buffers_.ShowEnded(id);
+    buffers_.ShowDeactivated(id);
+    state_.counters.active.Subtract(range.size);
+    if (Rarely(range.arena == kStitched)) {
+      backing_->Unstitch(id, state_.idle(), 0, 0);
+    } else if (range.size > Shelf::kLargest || range.kind != 0 || range.arena != kSmall ||
+               !shelf_.Put(range, id)) {
+      placement.PutBackIdle(id, state_.idle_by_kind[range.kind][range.arena]);
+    }
+    return true;
+  }
+
+  [[nodiscard]] bool can_use_lanes() const {
+    return config_.mode == PoolMode::kPages && !over_budget_ && !conforms_all_ &&
+           !has_driver_streams() && buffers_.accounts().unspent() == 0 && !buffers_.indexed() &&
+           !buffers_.watched();
+  }
+  // Like TryAllocate, but it may take a chunk for the lane, and drop the lock to grow for that.
+  Grant AllocateInLane(size_t lane, Bytes requested, Key stream);
+  Lanes& lanes() { return lanes_; }
+
+  [[nodiscard]] bool has_shelved() const { return !shelf_.empty() || lanes_.any_chunks(); }
+  void ClearShelves() noexcept;
 
   // The key is 0 only for a cached_only request that missed.
   [[gnu::always_inline]] Grant Allocate(const Request& request) {
@@ -89,20 +162,20 @@ class Pool : Immovable {
     Placement& placement = state_.placement;
     placement.Reserve(2);
     if (fit->unmappable) buffers_.ReserveExtras();
-    const Arena arena = ArenaFor(size);
     RangeId id = 0;
     if (stream != nullptr && stream->has_cache()) {
+      const Arena arena = ArenaFor(size);
       id = placement.Find(stream->cache[arena], size, alignment);
       if (id != 0 && state_.frees_join_idle) {
         const RangeId idle = placement.Find(state_.idle()[arena], size, alignment);
         if (idle != 0 && placement[idle].size < placement[id].size) id = idle;
       }
+      if (id != 0) id = placement.CarveAligned(id, size, alignment);
     }
-    if (id == 0) id = placement.Find(state_.idle_by_kind[fit->kind][arena], size, alignment);
+    if (id == 0) id = TakeIdle(size, alignment, fit->kind);
     if (id == 0) [[unlikely]] {
       return AllocateSlowly(request);
     }
-    id = placement.CarveAligned(id, size, alignment);
     const Grant grant = buffers_.Begin(id, request.size, stream, holder);
     if (fit->unmappable) buffers_.ExtrasOf(id).unmappable = true;
     return grant;
@@ -212,6 +285,20 @@ class Pool : Immovable {
  private:
   friend class Miss;
 
+  // 0 if nothing fits. It uses up records as Placement::CarveAligned does.
+  [[gnu::always_inline]] RangeId TakeIdle(Bytes size, Bytes alignment, MemoryKind kind) noexcept {
+    Placement& placement = state_.placement;
+    if (size <= Shelf::kLargest && alignment == kQuantum && kind == 0) {
+      if (const RangeId id = shelf_.Take(placement, size)) return id;
+    }
+    const ListId list = state_.idle_by_kind[kind][ArenaFor(size)];
+    const RangeId id = placement.Find(list, size, alignment);
+    return Rarely(id == 0) ? 0 : placement.CarveAligned(id, size, alignment, list);
+  }
+
+  // The first step of a miss, which finds remembered stitches among other things.
+  [[gnu::noinline]] RangeId SearchIdle(Bytes size) noexcept;
+
   std::unique_ptr<Backing> ChooseBacking();
   void Release(RangeId buffer, const FreeOrder& order);
   void ShrinkToBudget() noexcept;
@@ -243,6 +330,8 @@ class Pool : Immovable {
   Recycler recycler_;
   References references_;
   DriverStreams driver_streams_{state_, buffers_, recycler_, references_};
+  Shelf shelf_;
+  Lanes lanes_{state_, buffers_};
   KnownFits known_fits_;
   FailureTracker failures_;
   Measurements measurements_{state_.counters};

@@ -88,6 +88,7 @@ struct PoolState : Immovable {
   uint64_t driver_calls_done = 0;
   std::array<Lists, kMemoryKinds> idle_by_kind{};  // Cached memory that no work uses.
   std::vector<MemoryKind> kinds;
+  std::vector<RangeId> scratch;  // For one search at a time, so that a warm one needs no heap.
   const ProviderTraits traits;
 };
 

@@ -108,13 +108,25 @@ class Streams : public SlotTable<Stream> {
  public:
   // Both throw for a stale handle; only the second accepts a destroyed stream that is still busy.
   [[nodiscard]] Stream& Open(Key key) const {
-    Stream* stream = Find(key);
-    if (stream == nullptr || stream->destroyed) [[unlikely]] {
+    Stream* stream = FindOpen(key);
+    if (stream == nullptr) [[unlikely]] {
       ThrowStale();
     }
     return *stream;
   }
   [[nodiscard]] Stream& OpenOrDraining(Key key) const;
+
+  [[nodiscard]] Stream* FindOpen(Key key) const {
+    Stream* stream = Find(key);
+    return stream != nullptr && !stream->destroyed ? stream : nullptr;
+  }
+
+  // For no stream and for one that has ended too. The key may be cut short as in Tenant.
+  template <class Word>
+  [[nodiscard]] bool Idle(Word key) const {
+    const Stream* stream = key != 0 ? Find(key) : nullptr;
+    return stream == nullptr || stream->idle();
+  }
 
   [[nodiscard]] bool Reached(Key key, uint64_t point) const {
     const Stream* stream = Find(key);

@@ -14,6 +14,8 @@ class Watcher : Immovable {
 
   // Before a request. It may drop the lock.
   virtual void NoteCaller() noexcept = 0;
+  // If not, plain calls skip NoteCaller. The answer may change only under an Access.
+  [[nodiscard]] virtual bool notes_callers() const noexcept = 0;
   // A request has failed for good. It may drop the lock.
   virtual void Failed(const Error& error, Account* account, std::string_view tag) noexcept = 0;
 

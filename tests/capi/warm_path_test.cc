@@ -62,5 +62,17 @@ TEST_CASE("A warm allocate and free touch neither the heap nor the driver", "[pl
   CHECK(device.DriverStats().memory_calls == driver_calls);
 }
 
+TEST_CASE("Nor does a remembered stitch touch the heap", "[plain]") {
+  const Device device = Device::Private("sim");
+  std::vector<Buffer> buffers = device.AllocateMany(16, 8 * kMiB);
+  for (size_t i = 0; i < buffers.size(); i += 2) buffers[i].Free();
+  device.Cycle(48 * kMiB);
+  REQUIRE(device.Stats().reserved_bytes == 128 * kMiB);
+
+  const uint64_t before = HeapAllocations();
+  device.Cycle(48 * kMiB);
+  CHECK(HeapAllocations() == before);
+}
+
 }  // namespace
 }  // namespace memweir::test

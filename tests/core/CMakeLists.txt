@@ -6,6 +6,7 @@ memweir_add_test(core_test
     host_memory_test.cc
     oracle.cc
     placement_test.cc
+    plain_calls_test.cc
     random_workload_test.cc
     rig.cc
     spy_provider.cc

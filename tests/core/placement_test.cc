@@ -8,14 +8,19 @@
 namespace memweir {
 namespace {
 
-TEST_CASE("Bins rise with size, and exist for every size") {
+TEST_CASE("Bins rise with size, are 3% wide at most, and exist for every size") {
   unsigned last = 0;
-  for (Bytes size = kQuantum; size < UINT64_MAX / 2; size += std::max(kQuantum, size / 100)) {
+  Bytes first_in_bin = kQuantum;
+  for (Bytes size = kQuantum; size < 2 * kLargestSize;
+       size += std::max(kQuantum, AlignDown(size / 100, kQuantum))) {
     const unsigned bin = SizeBins::BinOf(size);
-    REQUIRE((bin == last || bin == last + 1));
+    REQUIRE(bin >= last);
+    if (bin != last) first_in_bin = size;
+    REQUIRE(size - first_in_bin <= first_in_bin / 32);
     last = bin;
   }
-  CHECK(SizeBins::BinOf(UINT64_MAX) == SizeBins::kEnd - 1);
+  CHECK(SizeBins::BinOf(kQuantum) == 0);
+  CHECK(SizeBins::BinOf((2 * kLargestSize) - kQuantum) + 1 < SizeBins::kEnd);
 }
 
 TEST_CASE("Placement never overlaps, finds what fits, and merges back") {

@@ -7,9 +7,9 @@
 
 namespace memweir {
 
-std::vector<RangeId> StitchableRanges(PoolState& state, const Want& want) {
-  std::vector<RangeId> ranges;
-  ranges.reserve(64);
+std::span<RangeId> StitchableRanges(PoolState& state, const Want& want) {
+  std::vector<RangeId>& ranges = state.scratch;
+  ranges.clear();
   const UsableCache cache(state, want);
   for (const Arena arena : {kSmall, kLarge}) {
     cache.ForEach(arena, state.traits.granularity, [&](RangeId id) { ranges.push_back(id); });

@@ -15,7 +15,8 @@ struct StitchPlan {
 };
 
 // The free ranges that a request may stitch from, in no order.
-std::vector<RangeId> StitchableRanges(PoolState& state, const Want& want);
+// The result lies in the state's scratch.
+std::span<RangeId> StitchableRanges(PoolState& state, const Want& want);
 
 // Few, large pieces. Pages that move are taken whole; aliased ones may be shared at both ends.
 StitchPlan PlanStitch(PoolState& state, const PageTable& pages, const Want& want);

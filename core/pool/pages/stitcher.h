@@ -46,7 +46,7 @@ class PieceFinder {
 
  private:
   Placement& placement_;
-  std::vector<RangeId> by_address_;
+  std::span<RangeId> by_address_;
 };
 
 }  // namespace memweir

@@ -83,7 +83,7 @@ BufferKey References::Crop(RangeId id, Bytes offset, Bytes size, bool exported) 
   state_.placement.Reserve(1);
 
   const RangeId crop = state_.placement.AddSpan(state_.placement[id].address + offset, size, kCrop);
-  const BufferKey key = buffers_.Name(crop, size, 0);
+  const BufferKey key = buffers_.Name(state_.placement[crop], crop, size, 0, 0);
   Extras& extras = buffers_.ExtrasOf(crop);
   extras.owner = root;
   extras.exported = exported;

@@ -47,7 +47,7 @@ Snapshot Watch::TakeSnapshot(Pool& pool) {
 }
 
 void Watch::NoteCaller() noexcept {
-  if (stack_source && stack_source->take) NoteStack();
+  if (notes_callers()) NoteStack();
 }
 
 [[gnu::noinline]] void Watch::NoteStack() noexcept {

@@ -45,6 +45,9 @@ class Watch final : public Watcher {
   std::shared_ptr<const StackSource> stack_source;
 
   void NoteCaller() noexcept override;
+  [[nodiscard]] bool notes_callers() const noexcept override {
+    return stack_source && stack_source->take;
+  }
   void Failed(const Error& error, Account* account, std::string_view tag) noexcept override;
   void Began(RangeId id) noexcept override;
   void Ended(RangeId id) noexcept override;

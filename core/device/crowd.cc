@@ -1,0 +1,73 @@
+#include "core/device/crowd.h"
+
+#include <bit>
+#include <mutex>
+
+namespace memweir {
+namespace {
+
+// A thread that only reads the figures now and then makes no crowd.
+constexpr int32_t kMeetingsToGather = 64;
+constexpr uint32_t kLongestGap = 1024;  // In allocations, between two of those meetings.
+constexpr int32_t kMeetingsAfterDispersal = 1 << 16;
+constexpr uint16_t kCalmCallsToLeave = 4096;
+// A lending and its recall cost about as much as this many calls save.
+constexpr uint64_t kCallsWorthLending = 4;
+constexpr uint16_t kPauseAfterPoorLending = 16;
+
+}  // namespace
+
+constinit std::array<Crowd::LaneLock, Lanes::kCount> Crowd::locks_;
+
+size_t Crowd::OwnLane() noexcept {
+  static constinit std::atomic<size_t> threads{0};
+  static constinit thread_local size_t own = Lanes::kCount;
+  if (own == Lanes::kCount) [[unlikely]] {
+    own = threads.fetch_add(1, std::memory_order_relaxed) % Lanes::kCount;
+  }
+  return own;
+}
+
+void Crowd::Recall(Pool& pool) noexcept {
+  const Lanes::Set lent = state_.load(std::memory_order_relaxed) & ~kGathered;
+  if (lent == 0) return;
+  state_.store(kGathered, std::memory_order_relaxed);
+  for (Lanes::Set rest = lent; rest != 0; rest &= rest - 1) {
+    const std::scoped_lock outwait(LockOf(static_cast<size_t>(std::countr_zero(rest))));
+  }
+  const Lanes::Service service = pool.lanes().Recall();
+  if (service.lanes > 1) calm_calls_ = 0;
+  if (service.calls < kCallsWorthLending) pause_ = kPauseAfterPoorLending;
+}
+
+void Crowd::NoteCall(bool met_another, uint64_t num_allocs) noexcept {
+  if (met_another) {
+    calm_calls_ = 0;
+    const auto now = static_cast<uint32_t>(num_allocs);
+    if (now - std::exchange(last_meeting_, now) > kLongestGap) meetings_ = std::min(meetings_, 0);
+    if (!gathered() && ++meetings_ >= kMeetingsToGather) state_ = kGathered;
+  } else if (++calm_calls_ == kCalmCallsToLeave) {
+    Reset();
+  }
+}
+
+void Crowd::Lend(Pool& pool) noexcept {
+  if (pause_ != 0) {
+    --pause_;
+  } else if (gathered() && pool.can_use_lanes() && pool.state().pins == 0) {
+    state_.store(kGathered | pool.lanes().Lend(), std::memory_order_release);
+  }
+}
+
+void Crowd::Disperse() noexcept {
+  Reset();
+  meetings_ = -kMeetingsAfterDispersal;
+}
+
+void Crowd::Reset() noexcept {
+  state_.store(0, std::memory_order_relaxed);
+  meetings_ = 0;
+  calm_calls_ = pause_ = 0;
+}
+
+}  // namespace memweir

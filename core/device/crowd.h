@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+
+#include "core/pool/pool.h"
+
+namespace memweir {
+
+// Notices that threads keep meeting at a device's lock, and lends them the pool's lanes.
+//
+// The lending rule: lanes are lent under the device's lock, while no call has dropped it. Whoever
+// next takes that lock to use the pool recalls them first. A thread may use a lane while it holds
+// the lane's lock and sees the lane lent. Lanes' locks come after any device's.
+class Crowd {
+ public:
+  // Lanes of the same number share a lock across devices, so that it is never freed.
+  static os::Mutex& LockOf(size_t lane) noexcept { return locks_[lane].mutex; }
+  // Threads get them in turn, and share them when there are too many.
+  static size_t OwnLane() noexcept;
+
+  // While it is, plain calls go to the lanes and not straight to the pool.
+  [[nodiscard]] bool gathered() const { return state_.load(std::memory_order_relaxed) != 0; }
+  [[nodiscard]] bool lent(size_t lane) const {
+    return ((state_.load(std::memory_order_acquire) >> lane) & 1U) != 0;
+  }
+
+  // These are called under the device's lock.
+  void Recall(Pool& pool) noexcept;
+  void NoteCall(bool met_another, uint64_t num_allocs) noexcept;
+  void Lend(Pool& pool) noexcept;
+  // For a pool that cannot use lanes now. It takes a long while for the next crowd to gather.
+  void Disperse() noexcept;
+  void Reset() noexcept;
+
+ private:
+  static constexpr uint32_t kGathered = uint32_t{1} << Lanes::kCount;
+
+  struct alignas(128) LaneLock {
+    os::Mutex mutex;
+  };
+  static constinit std::array<LaneLock, Lanes::kCount> locks_;
+
+  std::atomic<uint32_t> state_{0};  // kGathered, above the lanes that are lent.
+  int32_t meetings_ = 0;            // Recent ones, until the crowd has gathered.
+  uint32_t last_meeting_ = 0;       // The pool's count of allocations then.
+  uint16_t calm_calls_ = 0;         // Since the last meeting.
+  uint16_t pause_ = 0;              // Calls to let pass before the next lending.
+};
+
+}  // namespace memweir
