@@ -1,4 +1,4 @@
-// The workload of the Vulkan benchmark: buffers are freed and replaced while their number stays.
+// Random replacement: buffers are freed and replaced while their number stays.
 #pragma once
 
 #include <memweir/memweir.h>
@@ -12,7 +12,18 @@
 
 namespace memweir::bench {
 
+struct ChurnShape {
+  uint32_t live = 0;
+  uint32_t changing = 0;  // Those that are replaced, evenly spread; by default all.
+  // Sizes are drawn from this many values, spaced evenly in their logarithm.
+  uint32_t sizes = 1'000'000;
+  uint32_t least = 256;
+  uint32_t most = 16 * 1024;
+  uint32_t seed = 1;
+};
+
 struct Churn {
+  static constexpr size_t kPairsPerPass = 200'000;
   struct Replacement {
     uint32_t slot;
     uint32_t size;
@@ -21,7 +32,10 @@ struct Churn {
   std::vector<Replacement> pass;
 };
 
-// The churn must outlive the contender, and so must the Vulkan objects.
+Churn MakeChurn(const ChurnShape& shape);
+Trace AsTrace(const Churn& churn);
+
+// On Vulkan. The churn must outlive the contender, and so must the Vulkan objects.
 std::unique_ptr<Contender> MakeMemweirChurn(const Churn& churn, const MW_Vulkan& vulkan,
                                             std::optional<MW_Properties> properties);
 std::unique_ptr<Contender> MakeVmaChurn(const Churn& churn, const MW_Vulkan& vulkan);

@@ -1,6 +1,7 @@
-// The allocators that are timed. Each replays in a loop of its own, so that no event pays for a
-// virtual call.
+// The allocators that are timed.
 #pragma once
+
+#include <memweir/memweir.h>
 
 #include <cstdint>
 #include <memory>
@@ -17,9 +18,9 @@ struct Event {
   bool is_free;
 };
 
-// Every buffer is freed by the end.
 struct Trace {
-  std::vector<Event> events;
+  std::vector<Event> first;   // Allocations before the first pass.
+  std::vector<Event> events;  // A pass, which leaves the same slots in use as it finds.
   size_t slots = 0;
   size_t streams = 0;
 };
@@ -29,7 +30,19 @@ class Contender {
   virtual ~Contender() = default;
   // Throws if an allocation fails.
   virtual void RunPass() = 0;
+  // Each of them makes a whole pass's pairs.
+  [[nodiscard]] virtual size_t threads() const { return 1; }
 };
+
+class Replayer : public Contender {
+ public:
+  // Runs a pass, and appends each call's time.
+  virtual void TimeEachCall(std::vector<float>& nanoseconds) = 0;
+};
+
+using SharedDevice = std::shared_ptr<MW_Device>;
+// With default settings.
+SharedDevice OpenPrivately(const char* name);
 
 // What an allocator took from its driver in one pass from cold.
 struct Footprint {
@@ -38,9 +51,9 @@ struct Footprint {
 };
 
 // The trace must outlive the contender.
-std::unique_ptr<Contender> MakeMemweir(const Trace& trace, const char* device_name);
-std::unique_ptr<Contender> MakeMimalloc(const Trace& trace);
-std::unique_ptr<Contender> MakeVma(const Trace& trace);
+std::unique_ptr<Replayer> MakeMemweir(const Trace& trace, SharedDevice device);
+std::unique_ptr<Replayer> MakeMimalloc(const Trace& trace);
+std::unique_ptr<Replayer> MakeVma(const Trace& trace);
 
 Footprint MeasureVmaFootprint(const Trace& trace);
 

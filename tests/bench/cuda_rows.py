@@ -8,7 +8,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from data import Workload
-from targets import Row
+from rounds import Row
 
 import memweir
 from memweir._replay import replay_trace

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 from cuda_rows import StandIn, cuda_rows
 from data import find_sets
+from host_rows import host_rows, measure_host
 from measure import measure
 from plan_rows import challenging_rows, large_rows, read_instances, scale_rows, xla_rows
 from resident import measure_resident
@@ -22,29 +23,32 @@ from memweir._trace import TraceError
     "data_dir", required=False, type=click.Path(exists=True, file_okay=False, path_type=Path)
 )
 @click.option("--detail", is_flag=True, help="Also show each trace and program.")
-@click.option("--vulkan", "vulkan_only", is_flag=True, help="Measure only Vulkan buffers.")
-@click.option("--plans", "plans_only", is_flag=True, help="Measure only the static planner.")
+@click.option("--traces", "part", flag_value="traces", help="Only replay the traces.")
+@click.option("--host", "part", flag_value="host", help="Measure only host memory.")
+@click.option("--vulkan", "part", flag_value="vulkan", help="Measure only Vulkan buffers.")
+@click.option("--plans", "part", flag_value="plans", help="Measure only the static planner.")
 @click.option("--timers", required=True, hidden=True, type=click.Path(exists=True, path_type=Path))
-def bench(
-    data_dir: Path | None, detail: bool, vulkan_only: bool, plans_only: bool, timers: Path
-) -> None:
+def bench(data_dir: Path | None, detail: bool, part: str | None, timers: Path) -> None:
     """Measure waste and speed beside other allocators.
 
     DATA_DIR holds traces/gpu, traces/models and plans, each with an index.tsv.
     """
-    if vulkan_only and (data_dir or detail):
-        raise click.UsageError("--vulkan replays no traces, so it takes no DATA_DIR or --detail.")
-    if vulkan_only and plans_only:
-        raise click.UsageError("Give --vulkan or --plans, not both.")
+    if part in ("host", "vulkan") and (data_dir or detail):
+        raise click.UsageError(f"--{part} replays no traces, so it takes no DATA_DIR or --detail.")
+    parts = (part,) if part else ("host", "traces", "vulkan", "plans")
     print("Times are the median of the rounds, then the least and the most.")
     try:
-        if not (vulkan_only or plans_only):
+        if "host" in parts:
+            # First, while the interpreter has no traces in its heap to give back.
+            print_summary("Host memory", resident_rows(measure_resident()))
+            print_summary("Random replacement", host_rows(measure_host(timers / "host_timer")))
+        if "traces" in parts:
             _report_traces(data_dir, detail, timers / "replay_timer")
             _report_cuda(data_dir, timers.parent / "cuda/stand_in/libcuda.so.1")
-        if not plans_only:
+        if "vulkan" in parts:
             times = measure_vulkan(timers / "vulkan_timer")
             print_summary(f"Vulkan buffers on {times.device}", vulkan_rows(times))
-        if not vulkan_only:
+        if "plans" in parts:
             _report_plans(data_dir, detail, timers / "plan_timer")
     except (OSError, ValueError, TraceError, memweir.Error, subprocess.SubprocessError) as error:
         raise click.ClickException(str(error)) from error
@@ -56,8 +60,6 @@ def _report_traces(data_dir: Path | None, detail: bool, timer: Path) -> None:
         print("No DATA_DIR was given, so this measures only the example trace.")
         print("The targets are for means over whole sets, and one trace may miss them.")
 
-    # First, while the interpreter has no traces in its heap to give back.
-    print_summary("Host memory", resident_rows(measure_resident()))
     for name, workloads in sets.items():
         traces = [measure(workload, timer) for workload in workloads]
         print_summary(f"Set {name}: geometric means", set_rows(traces))

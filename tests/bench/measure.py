@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data import Workload
+from rounds import Rounds
 
 import memweir
 from memweir._replay import ReplayResult, replay_trace
@@ -24,8 +25,8 @@ class Measurement:
     fits_tight_budget_lagging: bool
     peers: dict[str, int]
     """The published figures, with VMA's replaced by this run's where it took part."""
-    ns_per_pair: dict[str, list[float]]
-    """Each allocator's time in each round."""
+    ns_per_pair: Rounds
+    slow_call_ns: Rounds
 
     @property
     def peak_requested(self) -> int:
@@ -52,6 +53,7 @@ def measure(workload: Workload, timer: Path) -> Measurement:
         fits_tight_budget_lagging=_fits_tight_budget(trace, peak, lag=LAG),
         peers=peers,
         ns_per_pair=timed["ns_per_pair"],
+        slow_call_ns=timed["slow_call_ns"],
     )
 
 

@@ -1,41 +1,29 @@
-// Memweir through its C ABI, with default settings, on streams that have no work pending.
-#include "tests/bench/contender.h"
+// Memweir through its C ABI, on streams that have no work pending.
+#include "tests/bench/replayer.h"
 #include "tests/support/api.h"
 
 namespace memweir::bench {
 namespace {
 
-class Memweir final : public Contender {
+class Memweir {
  public:
-  Memweir(const Trace& trace, const char* device_name)
-      : trace_(trace),
-        device_(MW_CALL(Device_Open, .name = device_name, .is_private = true).device),
-        streams_(trace.streams),
-        buffers_(trace.slots) {
+  Memweir(const Trace& trace, SharedDevice device)
+      : owner_(std::move(device)), streams_(trace.streams), buffers_(trace.slots) {
     for (MW_Stream*& stream : streams_) stream = MW_CALL(Stream_Create, .device = device_).stream;
   }
-  Memweir(const Memweir&) = delete;
-  Memweir& operator=(const Memweir&) = delete;
-  ~Memweir() override {
-    for (MW_Stream* stream : streams_) MW_TRY(Stream_Destroy, .stream = stream);
-    MW_TRY(Device_Close, .device = device_);
+
+  // As any caller would, these fill in a fresh struct for each call.
+  void Allocate(const Event& event) {
+    auto args = MW_ARGS(Device_Allocate, .device = device_, .size = event.size,
+                        .alignment = kAlignment, .stream = streams_[event.stream]);
+    Check(api_->MW_Device_Allocate(&args));
+    buffers_[event.slot] = args.buffer;
   }
 
-  void RunPass() override {
-    const MW_Api* api = MW_GetApi();
-    // As any caller would, it fills in a fresh struct for each call.
-    for (const Event& event : trace_.events) {
-      MW_Stream* stream = streams_[event.stream];
-      if (event.is_free) {
-        auto args = MW_ARGS(Buffer_Free, .buffer = buffers_[event.slot], .stream = stream);
-        Check(api->MW_Buffer_Free(&args));
-      } else {
-        auto args = MW_ARGS(Device_Allocate, .device = device_, .size = event.size,
-                            .alignment = kAlignment, .stream = stream);
-        Check(api->MW_Device_Allocate(&args));
-        buffers_[event.slot] = args.buffer;
-      }
-    }
+  void Free(const Event& event) {
+    auto args =
+        MW_ARGS(Buffer_Free, .buffer = buffers_[event.slot], .stream = streams_[event.stream]);
+    Check(api_->MW_Buffer_Free(&args));
   }
 
  private:
@@ -43,16 +31,22 @@ class Memweir final : public Contender {
     if (error != nullptr) throw std::runtime_error(test::Error(error).message());
   }
 
-  const Trace& trace_;
-  MW_Device* device_;
+  const MW_Api* api_ = MW_GetApi();
+  SharedDevice owner_;
+  MW_Device* device_ = owner_.get();
   std::vector<MW_Stream*> streams_;
   std::vector<MW_Buffer*> buffers_;
 };
 
 }  // namespace
 
-std::unique_ptr<Contender> MakeMemweir(const Trace& trace, const char* device_name) {
-  return std::make_unique<Memweir>(trace, device_name);
+SharedDevice OpenPrivately(const char* name) {
+  return {MW_CALL(Device_Open, .name = name, .is_private = true).device,
+          [](MW_Device* device) { MW_TRY(Device_Destroy, .device = device); }};
+}
+
+std::unique_ptr<Replayer> MakeMemweir(const Trace& trace, SharedDevice device) {
+  return std::make_unique<ReplayerOf<Memweir>>(trace, std::move(device));
 }
 
 }  // namespace memweir::bench

@@ -3,7 +3,7 @@
 
 #include <stdexcept>
 
-#include "tests/bench/contender.h"
+#include "tests/bench/replayer.h"
 
 namespace memweir::bench {
 namespace {
@@ -16,36 +16,26 @@ Function* Load(const char* name) {
   return reinterpret_cast<Function*>(symbol);
 }
 
-class Mimalloc final : public Contender {
+class Mimalloc {
  public:
-  explicit Mimalloc(const Trace& trace) : trace_(trace), buffers_(trace.slots) {}
+  explicit Mimalloc(const Trace& trace) : buffers_(trace.slots) {}
 
-  void RunPass() override {
-    for (const Event& event : trace_.events) {
-      void*& buffer = buffers_[event.slot];
-      if (event.is_free) {
-        free_(buffer);
-      } else {
-        buffer = allocate_(event.size, kAlignment);
-        if (buffer == nullptr) throw std::runtime_error("mimalloc ran out of memory");
-      }
-    }
+  void Allocate(const Event& event) {
+    buffers_[event.slot] = allocate_(event.size, kAlignment);
+    if (buffers_[event.slot] == nullptr) throw std::runtime_error("mimalloc ran out of memory");
   }
+  void Free(const Event& event) { free_(buffers_[event.slot]); }
 
  private:
-  using Allocate = void*(size_t size, size_t alignment);
-  using Free = void(void* memory);
-
-  const Trace& trace_;
   std::vector<void*> buffers_;
-  Allocate* allocate_ = Load<Allocate>("mi_malloc_aligned");
-  Free* free_ = Load<Free>("mi_free");
+  void* (*allocate_)(size_t, size_t) = Load<void*(size_t, size_t)>("mi_malloc_aligned");
+  void (*free_)(void*) = Load<void(void*)>("mi_free");
 };
 
 }  // namespace
 
-std::unique_ptr<Contender> MakeMimalloc(const Trace& trace) {
-  return std::make_unique<Mimalloc>(trace);
+std::unique_ptr<Replayer> MakeMimalloc(const Trace& trace) {
+  return std::make_unique<ReplayerOf<Mimalloc>>(trace);
 }
 
 }  // namespace memweir::bench

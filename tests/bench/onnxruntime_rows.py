@@ -12,8 +12,8 @@ from statistics import median
 
 import click
 import huggingface_hub
+from rounds import Row
 from tables import print_summary
-from targets import Row
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 _REQUESTS = 40

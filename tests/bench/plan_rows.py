@@ -11,7 +11,7 @@ from statistics import median
 from typing import NamedTuple
 
 import supermalloc
-from targets import Row, with_spread
+from rounds import Row, with_spread
 
 from memweir import Executable, Program, ProgramBuffer, Verdict, format_size
 

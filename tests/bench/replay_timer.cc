@@ -27,8 +27,8 @@ Trace ReadTrace(std::istream& input) {
 
 std::vector<Entry> EnterContenders(const Trace& trace, bool on_host) {
   std::vector<Entry> entries;
-  entries.emplace_back("sim", MakeMemweir(trace, "sim"));
-  if (on_host) entries.emplace_back("host", MakeMemweir(trace, "host"));
+  entries.emplace_back("sim", MakeMemweir(trace, OpenPrivately("sim")));
+  if (on_host) entries.emplace_back("host", MakeMemweir(trace, OpenPrivately("host")));
 #ifdef MEMWEIR_HAVE_VMA
   entries.emplace_back("vma", MakeVma(trace));
 #endif

@@ -1,5 +1,6 @@
 #include "tests/bench/rounds.h"
 
+#include <algorithm>
 #include <chrono>
 #include <iostream>
 
@@ -16,7 +17,28 @@ double TimeTurn(Contender& contender, size_t pairs_per_pass) {
   const auto start = std::chrono::steady_clock::now();
   for (; pairs < kLeastPairsPerTurn; pairs += pairs_per_pass) contender.RunPass();
   const std::chrono::duration<double, std::nano> elapsed = std::chrono::steady_clock::now() - start;
-  return elapsed.count() / static_cast<double>(pairs);
+  return elapsed.count() / static_cast<double>(pairs * contender.threads());
+}
+
+// The 99.9th percentile of a turn's calls, with the time that reading the clock takes.
+double TimeSlowCall(Replayer& replayer, std::vector<float>& times) {
+  for (times.clear(); times.size() < 2 * kLeastPairsPerTurn;) replayer.TimeEachCall(times);
+  const auto slow = times.end() - (std::ssize(times) / 1000);
+  std::ranges::nth_element(times, slow);
+  return *slow;
+}
+
+void PrintFigures(const char* name, const std::vector<Entry>& entries,
+                  std::vector<double> Entry::* figures) {
+  std::cout << '"' << name << "\": {";
+  for (const Entry& entry : entries) {
+    std::cout << (&entry == entries.data() ? "" : ", ") << '"' << entry.name << "\": [";
+    for (const double& figure : entry.*figures) {
+      std::cout << (&figure == (entry.*figures).data() ? "" : ", ") << figure;
+    }
+    std::cout << ']';
+  }
+  std::cout << '}';
 }
 
 }  // namespace
@@ -30,18 +52,20 @@ void TimeRounds(std::vector<Entry>& entries, size_t pairs_per_pass) {
       entry.ns_per_pair.push_back(TimeTurn(*entry.contender, pairs_per_pass));
     }
   }
+  std::vector<float> times(2 * (kLeastPairsPerTurn + pairs_per_pass));
+  for (int round = 0; round < kRounds; ++round) {
+    for (Entry& entry : entries) {
+      if (auto* replayer = dynamic_cast<Replayer*>(entry.contender.get())) {
+        entry.slow_call_ns.push_back(TimeSlowCall(*replayer, times));
+      }
+    }
+  }
 }
 
 void PrintTimes(const std::vector<Entry>& entries) {
-  std::cout << R"("ns_per_pair": {)";
-  for (const Entry& entry : entries) {
-    std::cout << (&entry == entries.data() ? "" : ", ") << '"' << entry.name << "\": [";
-    for (const double& time : entry.ns_per_pair) {
-      std::cout << (&time == entry.ns_per_pair.data() ? "" : ", ") << time;
-    }
-    std::cout << ']';
-  }
-  std::cout << '}';
+  PrintFigures("ns_per_pair", entries, &Entry::ns_per_pair);
+  std::cout << ", ";
+  PrintFigures("slow_call_ns", entries, &Entry::slow_call_ns);
 }
 
 }  // namespace memweir::bench

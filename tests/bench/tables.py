@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from measure import Measurement
-from targets import Row
+from rounds import Row
 
 _VERDICTS = {True: "met", False: "MISSED", None: ""}
 

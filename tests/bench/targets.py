@@ -1,26 +1,16 @@
 """Sums a set's measurements up, and holds them against the project's targets."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 from measure import LAG, Measurement
 from resident import MIB, ResidentFigures
+from rounds import PEER_LABELS, Rounds, Row, at_least, ratios, slow_call_row, with_spread
 
 Set = Sequence[Measurement]
 
 # The interpreter's own heap and the pool's records stay resident after a trim.
 _RESIDENT_SLACK = 4 * MIB
-
-
-@dataclass(frozen=True)
-class Row:
-    measure: str
-    figure: str
-    target: str = ""
-    peers: str = ""
-    met: bool | None = None
-    """None where there is no target, or nothing to judge it by."""
 
 
 def set_rows(traces: Set) -> Iterator[Row]:
@@ -29,10 +19,10 @@ def set_rows(traces: Set) -> Iterator[Row]:
     yield _every(traces, tight, lambda m: m.fits_tight_budget)
     yield _every(traces, f"{tight}, lag {LAG}", lambda m: m.fits_tight_budget_lagging)
     yield from _blocks_rows(traces)
-    yield from _speed_rows(traces, "sim", "vma", "VMA", target=3)
+    yield from _speed_rows(traces, "sim", "vma", target=5)
     on_host = [m for m in traces if "host" in m.ns_per_pair]
     if on_host:
-        yield from _speed_rows(on_host, "host", "mimalloc", "mimalloc", target=None)
+        yield from _speed_rows(on_host, "host", "mimalloc", target=None)
 
 
 def resident_rows(figures: ResidentFigures) -> Iterator[Row]:
@@ -65,9 +55,9 @@ def _pages_rows(traces: Set) -> Iterator[Row]:
     yield Row(
         "sim, ten passes: peak reserved / requested",
         f"{waste:.3f}",
-        "<= 1.05",
+        "<= 1.03",
         ", ".join(peers),
-        met=waste <= 1.05,
+        met=waste <= 1.03,
     )
     yield _every(
         traces,
@@ -105,23 +95,19 @@ def _blocks_rows(traces: Set) -> Iterator[Row]:
     )
 
 
-def _speed_rows(
-    traces: Set, device: str, peer: str, label: str, target: float | None
-) -> Iterator[Row]:
+def _speed_rows(traces: Set, device: str, peer: str, target: float | None) -> Iterator[Row]:
+    label = PEER_LABELS[peer]
     measure = f"{device}: ns per warm allocate + free, {len(traces)} of the traces"
-    ours = _by_round(traces, device)
-    if peer not in traces[0].ns_per_pair:
+    times = [m.ns_per_pair for m in traces]
+    ours = _by_round(times, device)
+    if peer not in times[0]:
         yield Row(measure, with_spread(ours, ",.0f"), peers=f"{label} left out")
         return
-    theirs = _by_round(traces, peer)
-    speedups = [slow / fast for slow, fast in zip(theirs, ours, strict=True)]
+    theirs = _by_round(times, peer)
     yield Row(measure, with_spread(ours, ",.0f"), peers=f"{label} {with_spread(theirs, ',.0f')}")
-    yield Row(
-        f"{device}: times as fast as {label}",
-        with_spread(speedups, ".1f"),
-        "" if target is None else f">= {target}",
-        met=None if target is None else median(speedups) >= target,
-    )
+    yield at_least(f"{device}: times as fast as {label}", ratios(theirs, ours), target)
+    slow = [m.slow_call_ns for m in traces]
+    yield slow_call_row(device, _by_round(slow, device), {peer: _by_round(slow, peer)})
 
 
 def _every(traces: Set, measure: str, holds: Callable[[Measurement], bool]) -> Row:
@@ -133,10 +119,6 @@ def _all_have(traces: Set, column: str) -> bool:
     return all(column in m.peers for m in traces)
 
 
-def _by_round(traces: Set, allocator: str) -> list[float]:
-    rounds = zip(*(m.ns_per_pair[allocator] for m in traces), strict=True)
+def _by_round(traces: Sequence[Rounds], allocator: str) -> list[float]:
+    rounds = zip(*(figures[allocator] for figures in traces), strict=True)
     return [geometric_mean(times) for times in rounds]
-
-
-def with_spread(values: Sequence[float], style: str) -> str:
-    return f"{median(values):{style}} ({min(values):{style}}-{max(values):{style}})"

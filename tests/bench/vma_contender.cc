@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "tests/bench/contender.h"
+#include "tests/bench/replayer.h"
 
 namespace memweir::bench {
 namespace {
@@ -39,10 +39,9 @@ VmaVulkanFunctions NullDriver() {
   return driver;
 }
 
-class Vma final : public Contender {
+class Vma {
  public:
-  Vma(const Trace& trace, const VmaDeviceMemoryCallbacks* callbacks)
-      : trace_(trace), allocations_(trace.slots) {
+  Vma(const Trace& trace, const VmaDeviceMemoryCallbacks* callbacks) : allocations_(trace.slots) {
     const VmaVulkanFunctions driver = NullDriver();
     const VmaAllocatorCreateInfo info{.physicalDevice = reinterpret_cast<VkPhysicalDevice>(this),
                                       .device = reinterpret_cast<VkDevice>(this),
@@ -53,38 +52,34 @@ class Vma final : public Contender {
   }
   Vma(const Vma&) = delete;
   Vma& operator=(const Vma&) = delete;
-  ~Vma() override { vmaDestroyAllocator(allocator_); }
+  ~Vma() { vmaDestroyAllocator(allocator_); }
 
-  void RunPass() override {
-    const VmaAllocationCreateInfo defaults{};
-    for (const Event& event : trace_.events) {
-      VmaAllocation& allocation = allocations_[event.slot];
-      if (event.is_free) {
-        vmaFreeMemory(allocator_, allocation);
-      } else if (event.size == 0) {
-        allocation = nullptr;  // Vulkan has no empty allocation.
-      } else {
-        const VkMemoryRequirements needs{
-            .size = event.size, .alignment = kAlignment, .memoryTypeBits = 1};
-        Check(vmaAllocateMemory(allocator_, &needs, &defaults, &allocation, nullptr));
-      }
+  void Allocate(const Event& event) {
+    VmaAllocation& allocation = allocations_[event.slot];
+    if (event.size == 0) {
+      allocation = nullptr;  // Vulkan has no empty allocation.
+      return;
     }
+    const VkMemoryRequirements needs{
+        .size = event.size, .alignment = kAlignment, .memoryTypeBits = 1};
+    Check(vmaAllocateMemory(allocator_, &needs, &defaults_, &allocation, nullptr));
   }
+  void Free(const Event& event) { vmaFreeMemory(allocator_, allocations_[event.slot]); }
 
  private:
   static void Check(VkResult result) {
     if (result != VK_SUCCESS) throw std::runtime_error("a call to VMA failed");
   }
 
-  const Trace& trace_;
+  const VmaAllocationCreateInfo defaults_{};
   std::vector<VmaAllocation> allocations_;
   VmaAllocator allocator_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Contender> MakeVma(const Trace& trace) {
-  return std::make_unique<Vma>(trace, nullptr);
+std::unique_ptr<Replayer> MakeVma(const Trace& trace) {
+  return std::make_unique<ReplayerOf<Vma>>(trace, nullptr);
 }
 
 Footprint MeasureVmaFootprint(const Trace& trace) {
@@ -103,7 +98,7 @@ Footprint MeasureVmaFootprint(const Trace& trace) {
       .pfnFree = [](VmaAllocator, uint32_t, VkDeviceMemory, VkDeviceSize size,
                     void* context) { static_cast<Meter*>(context)->bytes -= size; },
       .pUserData = &meter};
-  Vma(trace, &callbacks).RunPass();
+  ReplayerOf<Vma>(trace, &callbacks).RunPass();
   return meter.footprint;
 }
 

@@ -5,24 +5,23 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 
-from targets import Row, with_spread
+from rounds import Rounds, Row, at_least, at_most, ratios, with_spread
 
 
 @dataclass(frozen=True)
 class VulkanTimes:
     device: str
-    ns_per_pair: dict[str, list[float]]
-    """The time in each round, for each "workload allocator"."""
+    ns_per_pair: Rounds
+    """For each "workload allocator"."""
 
     def ratios(self, slow: str, fast: str) -> list[float]:
-        rounds = zip(self.ns_per_pair[slow], self.ns_per_pair[fast], strict=True)
-        return [above / below for above, below in rounds]
+        return ratios(self.ns_per_pair[slow], self.ns_per_pair[fast])
 
 
 def measure_vulkan(timer: Path) -> VulkanTimes:
-    return VulkanTimes(**json.loads(subprocess.check_output([timer], text=True)))
+    timed = json.loads(subprocess.check_output([timer], text=True))
+    return VulkanTimes(timed["device"], timed["ns_per_pair"])
 
 
 def vulkan_rows(times: VulkanTimes) -> Iterator[Row]:
@@ -45,13 +44,7 @@ def _speed_rows(
         yield Row(measure, figure, peers="VMA left out")
         return
     yield Row(measure, figure, peers=f"VMA {with_spread(times.ns_per_pair[vma], ',.0f')}")
-    speedups = times.ratios(vma, ours)
-    yield Row(
-        f"{label}: times as fast as VMA",
-        with_spread(speedups, ".1f"),
-        "" if target is None else f">= {target}",
-        met=None if target is None else median(speedups) >= target,
-    )
+    yield at_least(f"{label}: times as fast as VMA", times.ratios(vma, ours), target)
 
 
 def _scale_row(
@@ -61,10 +54,4 @@ def _scale_row(
     peers = "VMA left out"
     if "few vma" in times.ns_per_pair:
         peers = f"VMA {with_spread(times.ratios(f'{workload} vma', 'few vma'), '.2f')}"
-    return Row(
-        f"{label}: time with 100,000 live / 1,000",
-        with_spread(slowdowns, ".2f"),
-        "" if target is None else f"<= {target}",
-        peers,
-        met=None if target is None else median(slowdowns) <= target,
-    )
+    return at_most(f"{label}: time with 100,000 live / 1,000", slowdowns, target, peers)

@@ -3,11 +3,9 @@
 // Output: JSON, with the nanoseconds per pair in each round, for each "workload allocator".
 #include <vulkan/vulkan_core.h>
 
-#include <cmath>
 #include <cstdlib>
 #include <iostream>
 #include <map>
-#include <random>
 
 #include "tests/bench/churn.h"
 #include "tests/bench/rounds.h"
@@ -16,29 +14,12 @@
 namespace memweir::bench {
 namespace {
 
-constexpr size_t kPairsPerPass = 200'000;
-
-// `changing` of the `live` buffers, evenly spread among them, are replaced in a random order. Sizes
-// are drawn from `sizes` values, spaced evenly in their logarithm from 256 B to 16 KiB.
-Churn MakeChurn(uint32_t live, uint32_t changing, uint32_t sizes) {
-  std::mt19937 random(1);
-  const auto draw = [&](uint32_t limit) { return static_cast<uint32_t>(random() % limit); };
-  const auto draw_size = [&] {
-    return static_cast<uint32_t>(256 * std::exp2(6.0 * draw(sizes) / (sizes - 1)));
-  };
-  Churn churn;
-  while (churn.first_sizes.size() < live) churn.first_sizes.push_back(draw_size());
-  while (churn.pass.size() < kPairsPerPass) {
-    churn.pass.push_back({draw(changing) * (live / changing), draw_size()});
-  }
-  return churn;
-}
-
 void Run(const MW_Vulkan& vulkan) {
-  const std::map<std::string, Churn> churns = {{"few", MakeChurn(1'000, 1'000, 32)},
-                                               {"varied", MakeChurn(1'000, 1'000, 1'000'000)},
-                                               {"many", MakeChurn(100'000, 1'000, 32)},
-                                               {"scattered", MakeChurn(100'000, 100'000, 32)}};
+  const std::map<std::string, Churn> churns = {
+      {"few", MakeChurn({.live = 1'000, .sizes = 32})},
+      {"varied", MakeChurn({.live = 1'000})},
+      {"many", MakeChurn({.live = 100'000, .changing = 1'000, .sizes = 32})},
+      {"scattered", MakeChurn({.live = 100'000, .sizes = 32})}};
   const MW_Properties own{.struct_size = MW_Properties_STRUCT_SIZE, .own_object = true};
   const MW_Properties written{.struct_size = MW_Properties_STRUCT_SIZE,
                               .visibility = MW_Visibility_HOST_TO_DEVICE};
@@ -55,7 +36,7 @@ void Run(const MW_Vulkan& vulkan) {
     entries.emplace_back(name + " vma", MakeVmaChurn(churn, vulkan));
 #endif
   }
-  TimeRounds(entries, kPairsPerPass);
+  TimeRounds(entries, Churn::kPairsPerPass);
 
   VkPhysicalDeviceProperties properties;
   vkGetPhysicalDeviceProperties(static_cast<VkPhysicalDevice>(vulkan.physical_device), &properties);

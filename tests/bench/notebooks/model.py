@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 import transformers
 from resident import resident_bytes
-from targets import Row
+from rounds import Row
 
 import memweir
 

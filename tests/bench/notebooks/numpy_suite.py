@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from targets import Row
+from rounds import Row
 
 _RUNNER = """
 import pathlib, sys, pytest, memweir

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any, TypeVar
 
 import numpy
-from targets import Row
+from rounds import Row
 
 import memweir
 from notebooks.timing import Comparison, Turn, clock, compare, show_ratios, show_time
