@@ -1,7 +1,6 @@
 """Memweir: a device-memory runtime that wastes almost nothing and can say where every byte is."""
 
 import importlib
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from memweir._account import Account
@@ -70,6 +69,7 @@ __all__ = [
     "Error",
     "ErrorCode",
     "Executable",
+    "Explanation",
     "Gap",
     "Holder",
     "Hook",
@@ -97,6 +97,7 @@ __all__ = [
     "__version__",
     "device",
     "devices",
+    "explain",
     "format_size",
     "include_dir",
     "library_path",
@@ -113,10 +114,13 @@ if TYPE_CHECKING:
     from memweir import numpy as numpy
     from memweir import prometheus as prometheus
     from memweir import torch as torch
+    from memweir._explain import Explanation, explain
 else:
 
-    def __getattr__(name: str) -> ModuleType:
-        """Each of these needs a package of its own, so it is imported at its first use."""
+    def __getattr__(name: str) -> object:
+        """Each of these is large or needs another package, so it is imported at its first use."""
+        if name in ("Explanation", "explain"):
+            return getattr(importlib.import_module("memweir._explain"), name)
         if name in ("cupy", "numba", "numpy", "prometheus", "torch"):
             return importlib.import_module(f"memweir.{name}")
         raise AttributeError(f"module 'memweir' has no attribute {name!r}")

@@ -17,6 +17,15 @@ def printable(text: str) -> str:
     )
 
 
+def one_line(text: str, longest: int = 200, *, keep_end: bool = False) -> str:
+    """Printable, with no line break, and shortened."""
+    part = text[-longest - 1 :] if keep_end else text[: longest + 1]
+    shown = printable(part).replace("\n", "\\n")
+    if len(shown) <= longest:
+        return shown
+    return "..." + shown[3 - longest :] if keep_end else shown[: longest - 3] + "..."
+
+
 def html_text(text: str) -> str:
     return f'<pre {_NO_MATH} style="white-space:pre-wrap">{_escape(text)}</pre>'
 

@@ -4,6 +4,7 @@ import click
 
 import memweir
 from memweir._cli.devices import devices
+from memweir._cli.explain import explain
 from memweir._cli.plan import plan
 from memweir._cli.replay import replay
 from memweir._cli.terminal import ExitStatus
@@ -34,7 +35,7 @@ def _status_for(error: memweir.Error) -> ExitStatus:
 
 @click.group(
     cls=_Commands,
-    commands=[devices, plan, replay],
+    commands=[devices, explain, plan, replay],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(memweir.__version__, prog_name="memweir")

@@ -2,9 +2,7 @@
 
 import dataclasses
 import math
-import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -18,6 +16,8 @@ from memweir._cli.terminal import (
     print_json,
     progress_bar,
     read_size_option,
+    require_directory_of,
+    write_file,
 )
 from memweir._display import printable
 from memweir._plan import Executable, Program, Verdict
@@ -87,9 +87,7 @@ def plan(
     if time_limit is not None and math.isnan(time_limit):
         raise click.UsageError("--time-limit is not a number")
     for target in filter(None, (output, svg)):
-        # Before the search, which may be long. Path.is_dir raises for some paths.
-        if not os.path.isdir(Path(target).parent):  # noqa: PTH112
-            raise _cannot_write(target, "there is no such directory")
+        require_directory_of(target)
     with progress_bar("Reading", total=None):
         program = Program.from_onnx(path, shapes) if is_model else Program.from_csv(path)
     try:
@@ -102,26 +100,17 @@ def plan(
 
     fits = executable.verdict is Verdict.FITS
     if output is not None and fits:
-        _write(output, executable.to_csv)
+        write_file(output, executable.to_csv)
     if svg is not None:
-        _write(svg, lambda target: Path(target).write_text(executable.to_svg(), encoding="utf-8"))
+        write_file(
+            svg, lambda target: Path(target).write_text(executable.to_svg(), encoding="utf-8")
+        )
     if as_json:
         print_json(_to_dict(path, executable, capacity))
     else:
         _show(path, executable, capacity, with_stats=is_model)
     if not fits:
         click.get_current_context().exit(ExitStatus.DOES_NOT_FIT)
-
-
-def _cannot_write(target: str, why: str | None) -> memweir.Error:
-    return memweir.Error(f"{target}: cannot be written: {why}", memweir.ErrorCode.INVALID_ARGUMENT)
-
-
-def _write(target: str, write: Callable[[str], object]) -> None:
-    try:
-        write(target)
-    except OSError as error:
-        raise _cannot_write(target, error.strerror) from error
 
 
 def _to_dict(path: str, executable: Executable, capacity: int | None) -> dict[str, object]:

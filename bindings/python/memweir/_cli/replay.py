@@ -4,17 +4,16 @@ import click
 
 import memweir
 from memweir._cli.replay_report import ReplayReport
-from memweir._cli.terminal import ExitStatus, json_option, print_json, progress_bar
-from memweir._display import printable
+from memweir._cli.terminal import (
+    ExitStatus,
+    from_device_option,
+    json_option,
+    print_json,
+    progress_bar,
+    read_size_option,
+)
 from memweir._replay import replay_trace
-from memweir._trace import read_trace
-
-
-def _read_size(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
-    try:
-        return None if text is None else memweir.parse_size(text)
-    except memweir.Error as error:
-        raise click.BadParameter(printable(str(error))) from error
+from memweir._trace.selection import select_trace
 
 
 @click.command()
@@ -28,7 +27,10 @@ def _read_size(context: click.Context, option: click.Parameter, text: str | None
     help="One of `memweir devices`.",
 )
 @click.option(
-    "--budget", metavar="SIZE", callback=_read_size, help="The most to reserve, such as 24GiB."
+    "--budget",
+    metavar="SIZE",
+    callback=read_size_option,
+    help="The most to reserve, such as 24GiB.",
 )
 @click.option(
     "--repeat",
@@ -48,11 +50,16 @@ def _read_size(context: click.Context, option: click.Parameter, text: str | None
 )
 @click.option("--verify", is_flag=True, help="Write and check every byte. It needs real memory.")
 @click.option(
-    "--capacity", metavar="SIZE", callback=_read_size, help="A simulated device's memory."
+    "--capacity", metavar="SIZE", callback=read_size_option, help="A simulated device's memory."
 )
 @click.option(
-    "--granularity", metavar="SIZE", callback=_read_size, help="A simulated device's smallest page."
+    "--granularity",
+    metavar="SIZE",
+    callback=read_size_option,
+    help="A simulated device's smallest page.",
 )
+@from_device_option("Of a snapshot's devices. By default the one that failed, else the busiest.")
+@click.option("--with-failed", is_flag=True, help="Also make the requests that failed in the file.")
 @json_option
 def replay(
     path: str,
@@ -63,22 +70,28 @@ def replay(
     verify: bool,
     capacity: int | None,
     granularity: int | None,
+    from_device: int | None,
+    with_failed: bool,
     as_json: bool,
 ) -> None:
     """Run a trace through a pool, and show what it needed.
 
-    TRACE is a CSV file, gzipped or not, with the columns action, id, bytes and stream.
+    TRACE is a CSV file, gzipped or not, with the columns action, id, bytes and stream; or
+    anything else that `memweir explain` reads.
     """
     with memweir.open_device(
         device_name, budget=budget, capacity=capacity, granularity=granularity
     ) as device:
-        with progress_bar("Reading", total=None):
-            trace = read_trace(path)
+        with progress_bar("Reading", total=1) as show_fraction:
+            selection = select_trace(path, from_device, with_failed, show_fraction)
+        trace = selection.trace
         with progress_bar("Replaying", total=repeat * len(trace.events)) as show_progress:
             result = replay_trace(
                 trace, device, repeat=repeat, lag=lag, verify=verify, on_progress=show_progress
             )
-        report = ReplayReport(trace, device.info(), result, passes=repeat, lag=lag, verify=verify)
+        report = ReplayReport(
+            selection, device.info(), result, passes=repeat, lag=lag, verify=verify
+        )
     if as_json:
         print_json(report.to_dict())
     else:

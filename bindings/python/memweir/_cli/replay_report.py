@@ -10,16 +10,21 @@ from memweir._cli.terminal import plain_console
 from memweir._display import printable
 from memweir._replay import ReplayResult
 from memweir._trace import Trace
+from memweir._trace.selection import Selection
 
 
 @dataclasses.dataclass(frozen=True)
 class ReplayReport:
-    trace: Trace
+    selection: Selection
     device: DeviceInfo
     result: ReplayResult
     passes: int
     lag: int
     verify: bool
+
+    @property
+    def trace(self) -> Trace:
+        return self.selection.trace
 
     @property
     def waste_bytes(self) -> int:
@@ -30,6 +35,8 @@ class ReplayReport:
         first_oom = failure and {"line": failure.line, **dataclasses.asdict(failure.details)}
         return {
             "trace": self.trace.path,
+            "from_device": self.selection.device,
+            "notes": self.selection.notes,
             "device": self.device.name,
             "mode": self.device.mode,
             "budget_bytes": self.device.budget_bytes,
@@ -61,6 +68,8 @@ class ReplayReport:
             table.add_row(*row)
         console = plain_console()
         console.print(printable(self._heading()), soft_wrap=True)
+        for note in self.selection.notes:
+            console.print(printable(note), soft_wrap=True)
         console.print()
         console.print(table)
         console.print()
@@ -74,7 +83,9 @@ class ReplayReport:
         ]
         if self.lag:
             facts.append(f"lag {self.lag:,}")
-        return f"{self.trace.path} on {self.device.name} ({self.device.mode}): {', '.join(facts)}"
+        origin = "" if self.selection.device is None else f", device {self.selection.device},"
+        target = f"{self.device.name} ({self.device.mode})"
+        return f"{self.trace.path}{origin} on {target}: {', '.join(facts)}"
 
     def _rows(self) -> Iterator[tuple[str, str, str]]:
         stats = self.result.stats
@@ -105,7 +116,7 @@ class ReplayReport:
         return (
             f"It does not fit: {failed} failed. "
             f"The trace needs at least {format_size(self.trace.peak_live_bytes())}.\n\n"
-            f"The first failure, at line {failure.line}:\n{failure.details}"
+            f"The first failure, at {self.trace.line_name} {failure.line}:\n{failure.details}"
         )
 
 

@@ -3,8 +3,11 @@
 import contextlib
 import enum
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
 
 import click
 from rich.console import Console
@@ -12,6 +15,8 @@ from rich.progress import Progress
 
 import memweir
 from memweir._display import printable
+
+_Command = TypeVar("_Command", bound=Callable[..., object])
 
 
 class ExitStatus(enum.IntEnum):
@@ -33,6 +38,27 @@ def read_size_option(
         raise click.BadParameter(printable(str(error))) from error
 
 
+def from_device_option(help_text: str) -> Callable[[_Command], _Command]:
+    return click.option("--from-device", type=click.IntRange(min=0), metavar="N", help=help_text)
+
+
+def require_directory_of(target: str) -> None:
+    """Before work that may be long."""
+    if not os.path.isdir(Path(target).parent):  # noqa: PTH112  Path.is_dir raises for some paths.
+        raise _cannot_write(target, "there is no such directory")
+
+
+def _cannot_write(target: str, why: str | None) -> memweir.Error:
+    return memweir.Error(f"{target}: cannot be written: {why}", memweir.ErrorCode.INVALID_ARGUMENT)
+
+
+def write_file(target: str, write: Callable[[str], object]) -> None:
+    try:
+        write(target)
+    except OSError as error:
+        raise _cannot_write(target, error.strerror) from error
+
+
 def print_json(value: dict[str, object]) -> None:
     click.echo(json.dumps(value, indent=2))
 
@@ -43,7 +69,7 @@ def plain_console(*, stderr: bool = False) -> Console:
 
 
 @contextlib.contextmanager
-def progress_bar(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
+def progress_bar(description: str, total: int | None) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with the amount done. Only a terminal shows anything."""
     if not sys.stderr.isatty():
         yield lambda done: None

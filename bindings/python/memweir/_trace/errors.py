@@ -10,6 +10,7 @@ class TraceError(Error):
         place = path if line is None else f"{path}:{line}"
         super().__init__(f"{place}: {cause}", ErrorCode.INVALID_ARGUMENT)
         self.line = line
+        self.cause = cause
 
 
 def quote(cell: str) -> str:

@@ -28,7 +28,14 @@ class Trace:
     """The line of each event in the file."""
     num_allocations: int
     num_streams: int
-    num_steps: int
+    step_starts: list[int]
+    """How many events precede each step."""
+    line_name: str = "line"
+    """A snapshot has events instead. Its event 0 stands for what was live before the first."""
+
+    @property
+    def num_steps(self) -> int:
+        return len(self.step_starts)
 
     def peak_live_bytes(self) -> int:
         """The largest sum of live sizes: no allocator can serve the trace with less."""
@@ -39,7 +46,11 @@ class Trace:
 def read_trace(path: str | os.PathLike[str]) -> Trace:
     """Read a CSV trace, gzipped or not. Raises `TraceError` with the file, line and cause."""
     name = os.fspath(path)
-    table = Table(name, read_text(name))
+    return parse_trace(name, read_text(name))
+
+
+def parse_trace(name: str, text: str) -> Trace:
+    table = Table(name, text)
     builder = _TraceBuilder(table.delimiter)
     for row in table:
         try:
@@ -58,11 +69,11 @@ class _TraceBuilder:
         self._unused_slots: list[int] = []
         self._streams: dict[str, int] = {}
         self._num_allocations = 0
-        self._num_steps = 0
+        self._step_starts: list[int] = []
 
     def add(self, row: Row) -> None:
         if row.action == "step":
-            self._num_steps += 1
+            self._step_starts.append(len(self._events))
             return
         if row.action not in ("alloc", "free"):
             fault = f"unknown action {quote(row.action)}" if row.action else "the action is empty"
@@ -81,7 +92,7 @@ class _TraceBuilder:
             lines=self._lines,
             num_allocations=self._num_allocations,
             num_streams=len(self._streams),
-            num_steps=self._num_steps,
+            step_starts=self._step_starts,
         )
 
     def _allocation(self, row: Row) -> Event:

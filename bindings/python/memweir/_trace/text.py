@@ -1,17 +1,12 @@
 """From a file to its text, whatever its compression and encoding."""
 
 import codecs
-import gzip
-import io
-import zlib
-from pathlib import Path
 
 from memweir._trace.errors import TraceError
-from memweir._units import format_size
+from memweir._trace.files import read_bytes
 
 MAX_BYTES = 512 << 20  # Some 20 million events.
 
-_GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_FORMATS = {
     b"PK\x03\x04": "this is a ZIP archive or a workbook: unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "this is an Excel workbook: save the sheet as CSV",
@@ -27,7 +22,10 @@ _BYTE_ORDER_MARKS = {
 
 
 def read_text(path: str, what: str = "trace") -> str:
-    data = _read_bytes(path)
+    return decode_text(path, read_bytes(path, lambda start: MAX_BYTES), what)
+
+
+def decode_text(path: str, data: bytes, what: str = "trace") -> str:
     for magic, cause in _OTHER_FORMATS.items():
         if data.startswith(magic):
             raise TraceError(path, None, cause)
@@ -45,30 +43,6 @@ def read_text(path: str, what: str = "trace") -> str:
         raise TraceError(path, line, f"found binary data, but a {what} is CSV text")
     # Joined files have marks in the middle too, and DOS tools end a file with Ctrl-Z.
     return text.replace("\ufeff", "").rstrip("\x1a")
-
-
-def _read_bytes(path: str) -> bytes:
-    try:
-        with Path(path).open("rb") as file:
-            data = _read_limited(file, path)
-        if data.startswith(_GZIP_MAGIC):
-            with gzip.GzipFile(fileobj=io.BytesIO(data)) as unpacked:
-                data = _read_limited(unpacked, path)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise TraceError(path, None, f"the gzip data is damaged or cut short ({error})") from error
-    except OSError as error:
-        raise TraceError(path, None, f"cannot be read: {error.strerror}") from error
-    return data
-
-
-def _read_limited(file: io.BufferedIOBase, path: str) -> bytes:
-    data = io.BytesIO()
-    while chunk := file.read(1 << 20):
-        data.write(chunk)
-        if data.tell() > MAX_BYTES:
-            cause = f"it holds more than the limit of {format_size(MAX_BYTES)}: use a part of it"
-            raise TraceError(path, None, cause)
-    return data.getvalue()
 
 
 def _wide_encoding(data: bytes) -> str | None:

@@ -1,0 +1,149 @@
+"""Memory at one moment: who holds it, where it lies, and what is lost."""
+
+import enum
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from memweir._trace.history import (
+    ALLOCATE,
+    FREE,
+    FREE_AT_ONCE,
+    RETIRE,
+    Allocation,
+    History,
+    Segment,
+    Source,
+)
+from memweir._trace.segments import segments_after
+from memweir._trace.sites import Holder, Site
+
+_SMALL_PAGE = 2 << 20
+_LARGE_PAGE = 20 << 20
+
+
+class Use(str, enum.Enum):
+    IN_FLIGHT = "in flight"
+    HOLE = "hole"
+    IDLE = "idle cache"
+
+
+class Piece(NamedTuple):
+    address: int
+    size: int
+    owner: Holder | Use
+
+
+@dataclass
+class Holding:
+    holder: Holder
+    stack: tuple[str, ...]
+    """That of its largest allocation."""
+    bytes: int = 0
+    allocations: int = 0
+    largest_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Losses:
+    """With the requested bytes, they add up to the reserved bytes."""
+
+    rounding_bytes: int
+    in_flight_bytes: int
+    hole_bytes: int | None
+    """Free, but in a segment or page that is partly in use."""
+    idle_bytes: int | None
+    """Free in whole segments or pages, which could be given back."""
+    largest_hole_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Moment:
+    holdings: list[Holding]
+    """Largest first."""
+    pieces: list[Piece]
+    losses: Losses
+
+
+def moment_after(history: History, events: int, reserved: int | None) -> Moment:
+    live = dict.fromkeys(history.live_at_start)
+    in_flight = dict.fromkeys(history.in_flight_at_start)
+    for kind, subject in zip(history.kinds[:events], history.subjects, strict=False):
+        if kind == ALLOCATE:
+            live[subject] = None
+        elif kind == FREE_AT_ONCE:
+            del live[subject]
+        elif kind == FREE:
+            in_flight[subject] = live.pop(subject)
+        elif kind == RETIRE:
+            del in_flight[subject]
+
+    holdings = group_by_holder((each.site, each.size) for each in live)
+    used = [Piece(each.address, each.block_size, each.site.holder) for each in live]
+    used += [Piece(each.address, each.block_size, Use.IN_FLIGHT) for each in in_flight]
+    used.sort(key=lambda piece: piece.address)
+    rounding, flying = sum(map(_rounding, live)), sum(each.block_size for each in in_flight)
+    if reserved is None:
+        return Moment(holdings, used, Losses(rounding, flying, None, None, None))
+
+    free = list(_free_pieces(history, segments_after(history, events), used))
+    cached = max(reserved - sum(piece.size for piece in used), 0)
+    idle = min(sum(piece.size for piece in free if piece.owner is Use.IDLE), cached)
+    largest = max((piece.size for piece in free if piece.owner is Use.HOLE), default=0)
+    pieces = sorted(used + free, key=lambda piece: piece.address)
+    return Moment(holdings, pieces, Losses(rounding, flying, cached - idle, idle, largest))
+
+
+def group_by_holder(allocations: Iterable[tuple[Site, int]]) -> list[Holding]:
+    holdings: dict[Holder, Holding] = {}
+    for site, size in allocations:
+        holding = holdings.get(site.holder)
+        if holding is None:
+            holding = holdings[site.holder] = Holding(site.holder, site.stack)
+        holding.bytes += size
+        holding.allocations += 1
+        if size > holding.largest_bytes:
+            holding.largest_bytes, holding.stack = size, site.stack
+    return sorted(holdings.values(), key=lambda holding: -holding.bytes)
+
+
+def _rounding(allocation: Allocation) -> int:
+    return allocation.block_size - allocation.size
+
+
+def _free_pieces(history: History, segments: list[Segment], used: list[Piece]) -> Iterator[Piece]:
+    index = 0
+    reached = 0  # A buffer may span segments.
+    for segment in segments:
+        end = segment.address + segment.size
+        at = max(segment.address, reached)
+        while index < len(used) and used[index].address < end:
+            piece = used[index]
+            yield from _gap(history, segment, at, piece.address)
+            reached = max(reached, piece.address + piece.size)
+            at = max(at, reached)
+            index += 1
+        yield from _gap(history, segment, at, end)
+
+
+def _gap(history: History, segment: Segment, start: int, end: int) -> Iterator[Piece]:
+    if start >= end:
+        return
+    page = _page_size(history, segment)
+    first = min(start + (segment.address - start) % page, end)
+    last = end if end == segment.address + segment.size else end - (end - segment.address) % page
+    edges = (start, first, last, end) if first < last else (start, end)
+    uses = (Use.HOLE, Use.IDLE, Use.HOLE)
+    for (low, high), use in zip(itertools.pairwise(edges), uses, strict=False):
+        if low < high:
+            yield Piece(low, high - low, use)
+
+
+def _page_size(history: History, segment: Segment) -> int:
+    """The unit in which a segment can be given back."""
+    if not segment.paged:
+        return segment.size
+    if history.source is Source.MEMWEIR:
+        return history.page_size or _SMALL_PAGE
+    return _SMALL_PAGE if segment.size % _LARGE_PAGE else _LARGE_PAGE

@@ -1,0 +1,44 @@
+"""Chooses what to replay from a file or folder that may hold several devices."""
+
+from typing import NamedTuple
+
+from memweir._trace.errors import TraceError
+from memweir._trace.events import Trace
+from memweir._trace.formats import HOW_TO_RECORD
+from memweir._trace.history import FAIL, History, Source
+from memweir._trace.plain_data import OnFraction
+from memweir._trace.sources import Ranks, no_such_device
+
+
+class Selection(NamedTuple):
+    trace: Trace
+    device: int | None
+    """None for a CSV trace."""
+    notes: list[str]
+
+
+def select_trace(
+    path: str, device: int | None, with_failed: bool, on_progress: OnFraction
+) -> Selection:
+    """The device that failed, else the one with most events, unless `device` names one."""
+    ranks = Ranks(path)
+    best: History | None = None
+    seen: set[int] = set()
+    for histories, _ in ranks.read(on_progress):
+        seen.update(each.device for each in histories)
+        wanted = [each for each in histories if device in (None, each.device)]
+        best = max(filter(None, (best, *wanted)), key=_importance, default=None)
+    if best is None:
+        raise no_such_device(path, device, seen)
+    trace = best.to_trace(with_failures=with_failed)
+    if not best.kinds or not trace.events:
+        cause = f"{best.label} has no history of allocations to replay. {HOW_TO_RECORD}"
+        raise TraceError(best.path, None, cause)
+    notes = best.notes + [f"Left out: {reason}" for reason in ranks.skipped]
+    if FAIL in best.kinds and not with_failed:
+        notes.append("Requests that failed in the file are left out: --with-failed adds them.")
+    return Selection(trace, None if best.source is Source.TRACE else best.device, notes)
+
+
+def _importance(history: History) -> tuple[bool, int]:
+    return FAIL in history.kinds, history.num_events
