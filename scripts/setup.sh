@@ -33,6 +33,7 @@ declare -A debian_packages=(
   [pkg_config]="pkg-config"
   [git]="git"
   [libcxx]="clang libc++-dev libc++abi-dev"
+  [chromium]="chromium"
 )
 declare -A description=(
   [compiler]="a C++20 compiler"
@@ -49,6 +50,7 @@ declare -A description=(
   [pkg_config]="pkg-config"
   [git]="Git"
   [libcxx]="Clang, with libc++"
+  [chromium]="Chromium"
 )
 have_compiler() { compiles '#include <source_location>'; }
 have_cmake() { on_path cmake; }
@@ -66,6 +68,7 @@ have_validation_layer() {
   [[ -f /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json ]]
 }
 have_jdk() { "${JAVA_HOME:+$JAVA_HOME/bin/}javac" --release 17 -version >/dev/null; }
+have_chromium() { on_path chromium || on_path chromium-browser; }
 have_maven() { on_path mvn; }
 have_pkg_config() { on_path pkg-config; }
 have_git() { on_path git; }

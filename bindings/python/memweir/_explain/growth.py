@@ -56,6 +56,11 @@ def find_growth(history: History, levels: Levels) -> Growth | None:
         if per_step > 0 and index >= starts[1] and allocation.site.holder in suspects
     )
     leaking = group_by_holder(kept)
+    if inferred and leaking and not any(any(each.holder[1:]) for each in leaking):
+        # Nothing tells a layer from a step here, but that a step gives back more than it keeps.
+        last_step = levels.requested[starts[-2] : starts[-1] + 1]
+        if max(last_step) - last_step[-1] < per_step:
+            return None
     if leaking:  # Unlike the total, this does not move with the size of each batch.
         per_step = sum(holding.bytes for holding in leaking) // (steps - 1)
     return Growth(steps, inferred, per_step, leaking)
@@ -64,15 +69,18 @@ def find_growth(history: History, levels: Levels) -> Growth | None:
 def _infer_steps(history: History) -> list[int]:
     """A step starts at an allocation that comes back at even distances through the recording."""
     indices = [index for index, kind in enumerate(history.kinds) if kind == ALLOCATE]
-    if FREE_AT_ONCE not in history.kinds and FREE not in history.kinds and not any(
-        history.subjects[index].site.stack for index in indices
+    if (
+        FREE_AT_ONCE not in history.kinds
+        and FREE not in history.kinds
+        and not any(history.subjects[index].site.stack for index in indices)
     ):
         return []  # Loading a model's equal layers looks just the same.
     places: dict[object, list[int]] = collections.defaultdict(list)
     for place, index in enumerate(indices):
         allocation = history.subjects[index]
         places[allocation.site, allocation.size].append(place)
-        places[allocation.site].append(place)
+        if any(allocation.site.holder[1:]):
+            places[allocation.site].append(place)
     even = [each for each in places.values() if _is_even(each, len(indices))]
     if not even:
         return []
@@ -90,4 +98,6 @@ def _is_even(places: list[int], total: int) -> bool:
     if len(places) < _MIN_STARTS or 3 * (places[-1] - places[0]) < total:
         return False
     gaps = [later - earlier for earlier, later in itertools.pairwise(places[1:])]
-    return max(gaps) <= _MOST_UNEVEN * min(gaps)
+    # The layers of a forward pass repeat too, but something else follows them.
+    goes_to_the_end = total - places[-1] <= max(_MOST_UNEVEN * max(gaps), total // 10)
+    return goes_to_the_end and max(gaps) <= _MOST_UNEVEN * min(gaps)

@@ -91,7 +91,7 @@ async function drawTimeline(section, data) {
         spikecolor: colour("muted"),
         title: { text: axis === "events" ? `${data.eventName}s` : "seconds", standoff: 4 },
       },
-      yaxis: { ...grid, rangemode: "tozero", ticksuffix: ` ${UNITS[unit]}` },
+      yaxis: { ...grid, rangemode: "tozero", ticklabelstandoff: 6, ticksuffix: ` ${UNITS[unit]}` },
       shapes: data.failures.map(({ point }) => ({
         type: "line",
         x0: x[point],

@@ -207,7 +207,7 @@ def _leak(report: DeviceReport) -> Iterator[Finding]:
     if growth.inferred:
         details.append(
             "The steps were inferred from allocations that repeat. A cache that is meant to grow "
-            "looks the same."
+            "looks the same, and so can the layers of one forward pass."
         )
     headline = (
         f"This looks like a leak: live memory grows by {size(growth.bytes_per_step)} a step, "

@@ -1,0 +1,1 @@
+"""How `memweir explain` scales, and whether it is right about published snapshots."""
