@@ -127,6 +127,7 @@ def test_names_stay_text(show, tmp_path):
     assert page.locator("img, a").count() == 0
 
 
+@pytest.mark.all
 def test_the_charts_follow_the_colour_scheme(show):
     page = drawn(show(memweir.explain(EXAMPLE_TRACE).to_html(), color_scheme="light"))
     line = page.locator(".timeline .js-line").last

@@ -126,6 +126,18 @@ def test_odd_streams_unknown_events_and_missing_keys_do_no_harm():
     assert device["replay"]["peak_requested_bytes"] == 30 * MIB
 
 
+def test_private_pools_are_pointed_out():
+    data = snapshot(busy())
+    data["segments"][0]["segment_pool_id"] = (0, 1)
+    assert devices(data)[0]["notes"][0].startswith("20 MiB is in private pools")
+
+
+@pytest.mark.parametrize("spelling", [float, str])
+def test_numbers_that_a_converter_respelled_read_alike(spelling):
+    data = snapshot(fragmented())
+    assert devices(json.loads(json.dumps(data), parse_int=spelling)) == devices(data)
+
+
 def test_a_gap_in_the_events_is_reported():
     gpu = Gpu().reserve(0, 100).alloc(0, 50).alloc(0, 30)
     (device,) = devices(snapshot(gpu))

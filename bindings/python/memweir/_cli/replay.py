@@ -13,6 +13,7 @@ from memweir._cli.terminal import (
     read_size_option,
 )
 from memweir._replay import replay_trace
+from memweir._trace.history import Source
 from memweir._trace.selection import select_trace
 
 
@@ -79,12 +80,14 @@ def replay(
     TRACE is a CSV file, gzipped or not, with the columns action, id, bytes and stream; or
     anything else that `memweir explain` reads.
     """
+    with progress_bar("Reading", total=1) as show_fraction:
+        selection = select_trace(path, from_device, with_failed, show_fraction)
+    trace = selection.trace
+    # A recording of the replay of a recording could take the original's place.
+    record = "none" if selection.source is Source.MEMWEIR else None
     with memweir.open_device(
-        device_name, budget=budget, capacity=capacity, granularity=granularity
+        device_name, budget=budget, capacity=capacity, granularity=granularity, record=record
     ) as device:
-        with progress_bar("Reading", total=1) as show_fraction:
-            selection = select_trace(path, from_device, with_failed, show_fraction)
-        trace = selection.trace
         with progress_bar("Replaying", total=repeat * len(trace.events)) as show_progress:
             result = replay_trace(
                 trace, device, repeat=repeat, lag=lag, verify=verify, on_progress=show_progress

@@ -12,9 +12,10 @@ from memweir._explain import page, text
 from memweir._explain.report import DeviceReport, analyse
 from memweir._library import parse_size
 from memweir._progress import Progress, reporting
-from memweir._trace.history import History
+from memweir._trace.events import Trace
+from memweir._trace.history import history_of_trace
 from memweir._trace.plain_data import OnFraction
-from memweir._trace.sources import Ranks, no_such_device, read_data, read_plain_data
+from memweir._trace.sources import Contents, Ranks, no_such_device, read_data, read_plain_data
 from memweir._units import Size
 
 Explainable: TypeAlias = str | os.PathLike[str] | Device | dict[str, Any] | list[dict[str, Any]]
@@ -73,7 +74,10 @@ def explain(
     """
     capacity = None if capacity is None else parse_size(capacity)
 
-    def report_on(histories: list[History], on_progress: OnFraction) -> Iterator[DeviceReport]:
+    def report_on(contents: Contents, on_progress: OnFraction) -> Iterator[DeviceReport]:
+        histories = [
+            history_of_trace(each) if isinstance(each, Trace) else each for each in contents
+        ]
         wanted = [each for each in histories if from_device in (None, each.device)]
         seen.update(each.device for each in histories)
         for number, history in enumerate(wanted):

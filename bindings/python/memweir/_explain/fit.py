@@ -56,7 +56,10 @@ class _Runner:
     def run(self, budget: int | None) -> int | None:
         """The peak reserved, or None at the first request that fails."""
         self._runs += 1
-        with open_device(self.device_name, capacity=self.capacity, budget=budget) as device:
+        # MEMWEIR_RECORD may well name the very file that is being explained.
+        with open_device(
+            self.device_name, capacity=self.capacity, budget=budget, record="none", check=False
+        ) as device:
             loop = _native.Replay(device._handle, self._events, 0, False)
             while loop.position() < len(self._events) and not loop.first_failure():
                 loop.run_some()

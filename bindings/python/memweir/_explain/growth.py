@@ -72,7 +72,7 @@ def _infer_steps(history: History) -> list[int]:
     if (
         FREE_AT_ONCE not in history.kinds
         and FREE not in history.kinds
-        and not any(history.subjects[index].site.stack for index in indices)
+        and not any(each.site.stack for each in history.allocations())
     ):
         return []  # Loading a model's equal layers looks just the same.
     places: dict[object, list[int]] = collections.defaultdict(list)

@@ -12,7 +12,9 @@ _LIMIT = 1 << 64
 
 def optional_number(entry: Entry, key: str) -> int | None:
     value = entry.get(key)
-    if type(value) is float and value.is_integer():
+    if (type(value) is float and value.is_integer()) or (
+        type(value) is str and len(value) <= 20 and value.isdecimal()
+    ):
         value = int(value)
     return value if type(value) is int and 0 <= value < _LIMIT else None
 

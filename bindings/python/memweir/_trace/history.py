@@ -1,6 +1,8 @@
 """What happened on one device, whichever format told it."""
 
 import enum
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -97,6 +99,10 @@ class History:
     @property
     def label(self) -> str:
         return f"device {self.device}" + (f" ({self.name})" if self.name else "")
+
+    def allocations(self) -> Iterator[Allocation]:
+        yield from self.live_at_start
+        yield from itertools.compress(self.subjects, map(ALLOCATE.__eq__, self.kinds))
 
     def failures(self) -> list[tuple[int, Failure]]:
         """Each with the number of events before it."""

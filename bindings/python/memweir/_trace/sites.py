@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from memweir._display import one_line
+from memweir._trace.fields import optional_number
 
 _STACK_LINES = 12
 _NATIVE_FILE = re.compile(r"(^\?*|\.(c|cc|cpp|cu|cuh|h|hpp|inc|S|so[.0-9]*)|^<invalid>)$")
 _LIBRARY_FILE = re.compile(
     r"(^|(site|dist)-packages/|/pytorch/)(torch|torch_npu|memweir|numpy|cupy|numba)/"
-    r"|/lib/python[0-9.]+/[a-z_]+\.py$|/torchinductor_|^<(frozen|string|eval_with_key)"
+    r"|/python/memweir/|/lib/python[0-9.]+/[a-z_]+\.py$|/torchinductor_|^<(frozen|string|eval_with_key)"
 )
 _PLUMBING = ("_call_impl", "_wrapped_call_impl", "decorate_context")
 _TELLING_NATIVE_NAME = re.compile(r"torch::autograd::(generated::\w+|AccumulateGrad)")
@@ -94,14 +95,14 @@ def _read_frame(frame: object) -> Frame | None:
     """None for one that says nothing: most native frames. The other native ones have no file."""
     if not isinstance(frame, dict):
         return None
-    filename, line, name = frame.get("filename"), frame.get("line"), frame.get("name")
+    filename, name = frame.get("filename"), frame.get("name")
     filename = filename[-300:].replace("\\", "/") if isinstance(filename, str) else ""
     name = name[:300] if isinstance(name, str) else ""
     if telling := _TELLING_NATIVE_NAME.search(name):
         return Frame("", 0, telling[1].removeprefix("generated::"))
     if _NATIVE_FILE.search(filename):
         return None
-    line = line if type(line) is int and 0 < line < 1 << 32 else 0
+    line = optional_number(frame, "line") or 0
     return Frame(one_line(filename, keep_end=True), line, one_line(name, 80))
 
 

@@ -32,8 +32,8 @@ _SEGMENT_ACTIONS = {
     "segment_unmap": (UNMAP, True),
 }
 _FREES = ("free_requested", "free_completed", "free")
-# PyTorch's documentation has one name, and its code the other.
-_IN_FLIGHT_STATES = ("active_pending_free", "active_awaiting_free")
+# For a block in flight, PyTorch's documentation has one name and its code the other.
+_STATES = ("active_allocated", "active_pending_free", "active_awaiting_free", "inactive")
 _ENTRIES_BETWEEN_REPORTS = 4096
 
 
@@ -58,6 +58,7 @@ class DeviceReader:
         history = self._history
         if segments is not None:
             self._read_segments(segments)
+            self._note_private_pools(segments)
         self._actions.update(map(_action, events))
         # PyTorch keeps one event even when it was asked for no history.
         if len(events) > 2 or self._actions.keys() & {"alloc", "oom"} or self._is_ours:
@@ -95,12 +96,26 @@ class DeviceReader:
                     f"a segment of {format_size(size)} holds {format_size(used)} of blocks"
                 )
 
+    def _note_private_pools(self, segments: list[Entry]) -> None:
+        private = sum(
+            fields.number(each, "total_size")
+            for each in segments
+            if each.get("segment_pool_id") not in (None, (0, 0), [0, 0])
+        )
+        if private:
+            self._history.notes.append(
+                f"{format_size(private)} is in private pools, as of CUDA graphs, which keep even "
+                "their free blocks. Those count as cache here, and a replay reuses them."
+            )
+
     def _blocks_in_use(self, segment: Entry, address: int) -> Iterator[tuple[Allocation, bool]]:
         for block in map(fields.entry, segment.get("blocks") or ()):
             size, state = fields.number(block, "size"), block.get("state")
             if "address" in block:
                 address = fields.address(block, "address")
-            if state == "active_allocated" or state in _IN_FLIGHT_STATES:
+            if state not in _STATES:
+                raise ValueError(f"a block's state is none of {', '.join(_STATES)}")
+            if state != "inactive":
                 # In the oldest files the request and its stack are in the block's `history`.
                 past = block.get("history")
                 last = fields.entry(past[0]) if past and isinstance(past, list | tuple) else {}

@@ -2,19 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from memweir._trace import plain_data, text
 from memweir._trace.errors import TraceError
-from memweir._trace.events import parse_trace
+from memweir._trace.events import Trace, parse_trace
 from memweir._trace.files import read_bytes
 from memweir._trace.formats import HOW_TO_RECORD, Format, detect_format
-from memweir._trace.history import History, history_of_trace
+from memweir._trace.history import History
 from memweir._trace.plain_data import OnFraction, load_json
 from memweir._trace.rmm import is_rmm_log, read_rmm_log
 from memweir._trace.snapshot import read_snapshot
 from memweir._trace.unpickle import unpickle
+
+# A history for each device; or a trace, which can be replayed as it is.
+Contents: TypeAlias = Sequence[History | Trace]
 
 _RANK_FILE = re.compile(r"(?i)(\.(pickle|pkl|json|csv)|\.dev\d+(\.\w+)?|snapshot[^.]*)(\.gz)?$")
 _PARSING_SHARE = 0.6
@@ -41,8 +45,8 @@ def find_files(path: str) -> list[str]:
     raise TraceError(path, None, cause)
 
 
-def read_file(path: str, on_progress: OnFraction) -> list[History]:
-    """A history for each device. Raises `TraceError`."""
+def read_file(path: str, on_progress: OnFraction) -> Contents:
+    """Raises `TraceError`."""
 
     def limit_for(start: bytes) -> int:
         return text.MAX_BYTES if detect_format(path, start) is Format.CSV else plain_data.MAX_BYTES
@@ -54,7 +58,7 @@ def read_file(path: str, on_progress: OnFraction) -> list[History]:
         raise TraceError(path, None, cause) from None
 
 
-def read_data(path: str, data: bytes, on_progress: OnFraction) -> list[History]:
+def read_data(path: str, data: bytes, on_progress: OnFraction) -> Contents:
     kind = detect_format(path, data[:4096])
     if kind is Format.CSV:
         return [_read_table(path, data, on_progress)]
@@ -80,12 +84,12 @@ def read_plain_data(
         raise TraceError(path, None, str(error)) from None
 
 
-def _read_table(path: str, data: bytes, on_progress: OnFraction) -> History:
+def _read_table(path: str, data: bytes, on_progress: OnFraction) -> History | Trace:
     try:
         content = text.decode_text(path, data)
         if is_rmm_log(content):
             return read_rmm_log(path, content, on_progress)
-        return history_of_trace(parse_trace(path, content))
+        return parse_trace(path, content)
     except TraceError as error:
         if error.line == 1 and error.cause.startswith(("found no header; a trace", "found binary")):
             cause = f"{error.cause}. Nor is it a memory snapshot or an RMM log. {HOW_TO_RECORD}"
@@ -103,7 +107,7 @@ class Ranks:
         self.skipped: list[str] = []
         """Why each file that could not be read was not. One killed rank must not hide the rest."""
 
-    def read(self, on_progress: OnFraction) -> Iterator[tuple[list[History], OnFraction]]:
+    def read(self, on_progress: OnFraction) -> Iterator[tuple[Contents, OnFraction]]:
         """Gives each file's histories, and a function for the progress of the work on them."""
         total, before = sum(self.sizes), 0
         errors = []
