@@ -79,13 +79,13 @@ def fail(device, *arguments, **options):
         ("sim", {}, 200, "exhaustion", False),
         ("sim", {"budget": "200MiB"}, 100, "budget", False),
         ("sim", {"outside": "56MiB"}, 100, "other_process", False),
-        ("sim-blocks", {}, 126, "fragmentation", False),
+        ("sim-blocks", {}, 126, "fragmentation", True),
     ],
 )
 def test_a_live_device_is_explained_as_its_error_was(name, settings, size, cause, fits):
     with memweir.open_device(name, capacity="256MiB", **settings) as device:
         device.start_recording()
-        layers = [device.allocate(MIB, tag="layer") for _ in range(190)]
+        layers = [device.allocate(2 * MIB, tag="layer") for _ in range(95)]
         del layers[::3]
         details = fail(device, size * MIB, tag="batch")
         (explained,) = devices(device)
@@ -94,7 +94,7 @@ def test_a_live_device_is_explained_as_its_error_was(name, settings, size, cause
     for key in ("cause", "requested_bytes", "live_bytes", "cached_bytes", "headroom_bytes"):
         assert oom[key] == getattr(details, key)
     holder = explained["holders"][0]
-    assert (holder["tag"], holder["allocations"]) == ("layer", 190)
+    assert (holder["tag"], holder["allocations"]) == ("layer", 95)
     assert holder["site"].startswith(f"{__file__}:")
 
 

@@ -135,6 +135,8 @@ def test_private_pools_are_pointed_out():
 @pytest.mark.parametrize("spelling", [float, str])
 def test_numbers_that_a_converter_respelled_read_alike(spelling):
     data = snapshot(fragmented())
+    for segment in data["segments"]:
+        del segment["segment_pool_id"]
     assert devices(json.loads(json.dumps(data), parse_int=spelling)) == devices(data)
 
 

@@ -12,7 +12,6 @@ BUDGET_STEP = 2 << 20
 
 _DEFAULT_CAPACITY = 128 << 30
 _MAX_CAPACITY = 16 << 40
-_MAX_STREAMS = 4096
 _USUAL_RUNS = 8
 
 
@@ -20,7 +19,6 @@ _USUAL_RUNS = 8
 class Fit:
     """With the failed requests. The two results are None beyond the largest simulated device."""
 
-    device: str
     peak_requested_bytes: int
     peak_reserved_bytes: int | None
     smallest_budget_bytes: int | None
@@ -31,20 +29,19 @@ class Fit:
 
 def find_fit(history: History, available: int | None, on_progress: OnFraction) -> Fit | None:
     trace = history.to_trace(with_failures=True)
-    if not trace.events or trace.num_streams > _MAX_STREAMS:
+    if not trace.events:
         return None
-    runner = _Runner(trace, "sim-blocks" if history.mode == "blocks" else "sim", on_progress)
+    runner = _Runner(trace, on_progress)
     reserved = runner.run(None) if runner.needed <= _MAX_CAPACITY else None
     budget = None if reserved is None else _smallest_budget(runner, reserved)
     fits = None if available is None else budget is not None and budget <= available
     if reserved is None and available is None:
         fits = False
-    return Fit(runner.device_name, runner.needed, reserved, budget, available, fits)
+    return Fit(runner.needed, reserved, budget, available, fits)
 
 
 class _Runner:
-    def __init__(self, trace: Trace, device_name: str, on_progress: OnFraction) -> None:
-        self.device_name = device_name
+    def __init__(self, trace: Trace, on_progress: OnFraction) -> None:
         self.needed = trace.peak_live_bytes()
         self.capacity = min(
             max(_DEFAULT_CAPACITY, _steps(4 * self.needed) * BUDGET_STEP), _MAX_CAPACITY
@@ -58,7 +55,7 @@ class _Runner:
         self._runs += 1
         # MEMWEIR_RECORD may well name the very file that is being explained.
         with open_device(
-            self.device_name, capacity=self.capacity, budget=budget, record="none", check=False
+            "sim", capacity=self.capacity, budget=budget, record="none", check=False
         ) as device:
             loop = _native.Replay(device._handle, self._events, 0, False)
             while loop.position() < len(self._events) and not loop.first_failure():

@@ -108,7 +108,7 @@ def _section(report: DeviceReport, number: int) -> str:
 
 
 def _finding(finding: verdict.Finding) -> str:
-    details = f"<p>{escape(' '.join(finding.details))}</p>" if finding.details else ""
+    details = "".join(f"<p>{escape(detail)}</p>" for detail in finding.details)
     headline = f"<strong>{escape(finding.headline)}</strong>"
     return f'<div class="finding {finding.tone.value}">{headline}{details}</div>'
 

@@ -37,6 +37,7 @@ class DeviceReport:
     """0 without a history. The peaks are then the final state."""
     has_stacks_or_tags: bool
     is_expandable: bool
+    in_blocks: bool
     requested_bytes: int
     active_bytes: int
     reserved_bytes: int | None
@@ -137,6 +138,7 @@ def analyse(history: History, capacity: int | None, on_progress: OnFraction) -> 
         events=history.num_events,
         has_stacks_or_tags=any(any(each.holder[1:]) for each in peak.holdings),
         is_expandable=any(segment.paged for segment in history.final_segments or ()),
+        in_blocks=history.mode == "blocks",
         requested_bytes=levels.requested[-1],
         active_bytes=levels.active[-1],
         reserved_bytes=reserved[-1] if reserved else None,

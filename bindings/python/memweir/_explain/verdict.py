@@ -173,9 +173,13 @@ def _advice(report: DeviceReport, oom: Diagnosis) -> str:
 def _replay(report: DeviceReport, fit: Fit) -> Finding:
     included = ", with the failed request included" if report.ooms else ""
     caveat = (
-        f"This is a replay on the simulated device {fit.device}{included}. It covers only the "
+        f"This is a replay on the simulated device sim{included}. It covers only the "
         f"recorded window of {count(report.events, 'event')}: the job may need more later."
     )
+    pool = "Memweir"
+    if report.in_blocks:
+        pool = "Memweir with pages"
+        caveat += " This device has no pages: to see it as it is, replay on sim-blocks."
     if fit.smallest_budget_bytes is None or fit.peak_reserved_bytes is None:
         headline = (
             f"It would not have fitted: it asks for {size(fit.peak_requested_bytes)} at once."
@@ -188,11 +192,11 @@ def _replay(report: DeviceReport, fit: Fit) -> Finding:
         caveat,
     )
     if fit.fits is None or fit.available_bytes is None:
-        return Finding(Tone.PLAIN, f"On Memweir {needs}.", details)
+        return Finding(Tone.PLAIN, f"On {pool} {needs}.", details)
     room = f"{needs}, and {size(fit.available_bytes)} was available"
     if fit.fits:
-        return Finding(Tone.GOOD, f"It would have fitted on Memweir: {room}.", details)
-    return Finding(Tone.BAD, f"It would not have fitted, even on Memweir: {room}.", details)
+        return Finding(Tone.GOOD, f"It would have fitted on {pool}: {room}.", details)
+    return Finding(Tone.BAD, f"It would not have fitted, even on {pool}: {room}.", details)
 
 
 def _leak(report: DeviceReport) -> Iterator[Finding]:

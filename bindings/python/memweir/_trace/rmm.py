@@ -18,7 +18,8 @@ _LAYOUT = Layout(
     aliases={},
 )
 _SIGN = re.compile(
-    r'(?im)(^|[,;\t|])[ "]*pointer[ "]*([,;\t|\r]|$)|action +pointer|^thread,time,|,(allocate|free),0x'
+    r'(?im)(^|[,;\t|])[ "]*pointer[ "]*([,;\t|\r]|$)'
+    r"|action +pointer|^thread,time,|,(allocate|free),0x"
 )
 _ALIGNMENT = 256
 _NULL = ("(nil)", "nullptr", "null")
