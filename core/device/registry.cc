@@ -230,8 +230,7 @@ HolderTotal DestroyDevice(Handle device) {
                 "cannot destroy a shared device, which others may use; only a private one");
   }
   OutwaitIdleRelease(slot);
-  Diagnostics::AtClose(*pool);
-  HolderTotal live = pool->EndEverything();
+  HolderTotal live = pool->EndEverything(Diagnostics::AtClose);
   slot.references = 0;
   return live;
 }

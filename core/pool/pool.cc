@@ -293,7 +293,7 @@ Bytes Pool::Trim(Bytes keep, bool idle_only) {
   return backing_->Trim(keep, idle_only ? Overshoot::kNever : Overshoot::kAllowed);
 }
 
-HolderTotal Pool::EndEverything() {
+HolderTotal Pool::EndEverything(void (*once_certain)(Pool&)) {
   const os::Clock::time_point deadline = os::Clock::now() + config_.park_timeout;
   if (has_driver_streams()) {
     LookForCaptures();
@@ -322,6 +322,7 @@ HolderTotal Pool::EndEverything() {
                   "cannot destroy the device: work on its streams did not finish in time");
     }
   }
+  once_certain(*this);
   const Counters& counters = state_.counters;
   HolderTotal live{.requested = counters.requested.current,
                    .buffers = counters.num_allocs - counters.num_frees};

@@ -240,7 +240,8 @@ class Pool : Immovable {
   // Once the caller has ended all that it had, ends the pool's own streams, for which it may wait.
   void WindDown(bool wait) noexcept;
   // Waits for all work, then ends every buffer, stream and account. Returns what was still live.
-  HolderTotal EndEverything();
+  // `once_certain` runs when it can no longer be refused.
+  HolderTotal EndEverything(void (*once_certain)(Pool&));
 
   // Drops the lock, so read the counters after it.
   MemoryInfo SampleDevice(Bytes about_to_acquire = 0, MemoryKind kind = 0);

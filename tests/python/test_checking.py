@@ -136,6 +136,13 @@ def test_leaks_are_listed_by_tag_on_every_device(device_name, findings, end):
     del kept
 
 
+def test_a_destroy_that_is_refused_lists_no_leak(checked, findings):
+    with checked.allocate(8) as buffer, memoryview(buffer):
+        with pytest.raises(memweir.Error, match="exported"):
+            checked.destroy()
+        assert findings() == []
+
+
 def test_only_the_variable_turns_it_on_for_any_program():
     source = """
         import ctypes, memweir
