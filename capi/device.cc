@@ -96,14 +96,14 @@ void Device_Open(MW_Device_Open_Args& args) {
     }
     return provider;
   };
-  args.device = Wrap<MW_Device>(
-      OpenDevice({.name = name,
-                  .settings = {args.settings, args.num_settings},
-                  .is_private = args.is_private,
-                  .ordinal = OrdinalOf(name).value_or(0),
-                  .make_provider = make_provider,
-                  .bookkeeping = lent->bookkeeping ? lent.get() : std::pmr::new_delete_resource(),
-                  .attachment = lent}));
+  args.device =
+      Wrap<MW_Device>(OpenDevice({.name = name,
+                                  .settings = {args.settings, args.num_settings},
+                                  .is_private = args.is_private,
+                                  .ordinal = OrdinalOf(name).value_or(0),
+                                  .make_provider = make_provider,
+                                  .bookkeeping = lent->bookkeeping ? lent.get() : os::TableMemory(),
+                                  .attachment = lent}));
   if (lent->backend) {
     lent->backends_context.emplace(lent->backend->user_context, lent->backend->release).Take();
   }

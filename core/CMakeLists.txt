@@ -24,6 +24,7 @@ add_library(memweir_core STATIC
   os/output.cc
   os/process.cc
   os/system_memory.cc
+  os/table_memory.cc
   os/virtual_memory.cc
   placement/placement.cc
   plan/loader.cc

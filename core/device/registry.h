@@ -27,7 +27,7 @@ struct Opening {
   int64_t ordinal = 0;
   // Called only if a pool is to be made, with no lock held.
   std::function<std::unique_ptr<Provider>(const Settings&)> make_provider;
-  std::pmr::memory_resource* bookkeeping = std::pmr::new_delete_resource();
+  std::pmr::memory_resource* bookkeeping = os::TableMemory();
   std::shared_ptr<void> attachment;  // The opener's, kept until the pool is gone.
 };
 

@@ -126,28 +126,26 @@ class Buffers {
     range.generation = Range::kNoBuffer;
     state_.counters.CountEnded(range.tenant.requested);
     if (range.tenant.holder != 0) EndHeld(range);
-    ShowEnded(id);
+    if (indexed()) addresses_.Remove(id);
+    if (Rarely(watched())) state_.watcher->Ended(id);
   }
 
   [[gnu::always_inline]] void Deactivate(RangeId id) noexcept {
-    ShowDeactivated(id);
+    if (Rarely(watched())) state_.watcher->Deactivated(id);
     const Range& range = state_.placement[id];
     state_.counters.active.Subtract(range.size);
     if (range.tenant.holder != 0) DeactivateHeld(range);
     if (range.tenant.extras != 0) DropExtras(range);
   }
 
-  // Tell the index and the watcher. They are a part of the three above.
+  // Tell the index and the watcher, for a plain call that does the rest by itself.
   void ShowBegun(RangeId id) noexcept {
     if (Rarely(indexed())) addresses_.Add(id);
     if (Rarely(watched())) state_.watcher->Began(id);
   }
-  void ShowEnded(RangeId id) noexcept {
+  void ShowEndedAndDeactivated(RangeId id) noexcept {
     if (Rarely(indexed())) addresses_.Remove(id);
-    if (Rarely(watched())) state_.watcher->Ended(id);
-  }
-  void ShowDeactivated(RangeId id) const noexcept {
-    if (Rarely(watched())) state_.watcher->Deactivated(id);
+    if (Rarely(watched())) state_.watcher->EndedAndDeactivated(id);
   }
 
   // Marks the time between End and Deactivate, where that is not at once.

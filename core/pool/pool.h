@@ -10,6 +10,7 @@
 #include "core/accounting/failure_tracker.h"
 #include "core/accounting/logging_provider.h"
 #include "core/accounting/measurements.h"
+#include "core/os/table_memory.h"
 #include "core/pool/async_backing.h"
 #include "core/pool/block_backing.h"
 #include "core/pool/driver_streams.h"
@@ -33,7 +34,7 @@ struct PoolConfig {
   int64_t ordinal = 0;
   BlockLimits blocks;
   Bytes nearest_multiple = 0;
-  std::pmr::memory_resource* bookkeeping = std::pmr::new_delete_resource();
+  std::pmr::memory_resource* bookkeeping = os::TableMemory();
 };
 
 struct Request {
@@ -115,8 +116,7 @@ class Pool : Immovable {
     }
     range.generation = Range::kNoBuffer;
     state_.counters.CountEnded(range.tenant.requested);
-    buffers_.ShowEnded(id);
-    buffers_.ShowDeactivated(id);
+    buffers_.ShowEndedAndDeactivated(id);
     state_.counters.active.Subtract(range.size);
     if (Rarely(range.arena == kStitched)) {
       backing_->Unstitch(id, state_.idle(), 0, 0);

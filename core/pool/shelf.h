@@ -46,7 +46,7 @@ class Shelf {
   }
 
  private:
-  static constexpr uint32_t kHighest = 16;
+  static constexpr uint32_t kHighest = 64;
 
   struct Pile {
     RangeId top = 0;

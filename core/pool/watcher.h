@@ -23,6 +23,7 @@ class Watcher : Immovable {
   virtual void Began(RangeId id) noexcept = 0;
   virtual void Ended(RangeId id) noexcept = 0;
   virtual void Deactivated(RangeId id) noexcept = 0;
+  virtual void EndedAndDeactivated(RangeId id) noexcept = 0;
 
   // Reserved bytes, other than wrapped ones, rise or fall; the latter before the driver is called.
   // Memory that the pool cannot place has address 0.

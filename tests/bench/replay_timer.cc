@@ -10,6 +10,7 @@
 
 #include "tests/bench/contender.h"
 #include "tests/bench/rounds.h"
+#include "tests/support/api.h"
 
 namespace memweir::bench {
 namespace {
@@ -28,6 +29,9 @@ Trace ReadTrace(std::istream& input) {
 std::vector<Entry> EnterContenders(const Trace& trace, bool on_host) {
   std::vector<Entry> entries;
   entries.emplace_back("sim", MakeMemweir(trace, OpenPrivately("sim")));
+  const SharedDevice recorded = OpenPrivately("sim");
+  MW_CALL(Device_Record, .device = recorded.get());
+  entries.emplace_back("recorded", MakeMemweir(trace, recorded));
   if (on_host) entries.emplace_back("host", MakeMemweir(trace, OpenPrivately("host")));
 #ifdef MEMWEIR_HAVE_VMA
   entries.emplace_back("vma", MakeVma(trace));

@@ -5,7 +5,7 @@ from statistics import geometric_mean
 
 from measure import LAG, Measurement
 from resident import MIB, ResidentFigures
-from rounds import PEER_LABELS, Rounds, Row, at_least, ratios, slow_call_row, with_spread
+from rounds import PEER_LABELS, Rounds, Row, at_least, at_most, ratios, slow_call_row, with_spread
 
 Set = Sequence[Measurement]
 
@@ -20,6 +20,9 @@ def set_rows(traces: Set) -> Iterator[Row]:
     yield _every(traces, f"{tight}, lag {LAG}", lambda m: m.fits_tight_budget_lagging)
     yield from _blocks_rows(traces)
     yield from _speed_rows(traces, "sim", "vma", target=5)
+    times = [m.ns_per_pair for m in traces]
+    slowdowns = ratios(_by_round(times, "recorded"), _by_round(times, "sim"))
+    yield at_most("sim: time while recording / without", slowdowns, 1.3)
     on_host = [m for m in traces if "host" in m.ns_per_pair]
     if on_host:
         yield from _speed_rows(on_host, "host", "mimalloc", target=None)

@@ -45,6 +45,13 @@ class Recorder : Immovable {
       DeactivatedUnusually(id);
     }
   }
+  // Both of those in one step, in the usual case.
+  bool TryAddFreed(RangeId id) noexcept {
+    const Range& range = placement_[id];
+    if (has_stacks_ || range.arena >= kListedArenas) return false;
+    Describe(range, Event::Kind::kFreed, 0, ring_.Add());
+    return true;
+  }
   void AddMemory(Event::Kind kind, Extent memory) noexcept;
   void Failed(const Error& error, Account* account, std::string_view tag) noexcept;
 

@@ -95,6 +95,12 @@ void Watch::Deactivated(RangeId id) noexcept {
   if (recorder_) recorder_->Deactivated(id);
 }
 
+void Watch::EndedAndDeactivated(RangeId id) noexcept {
+  if (!checks_ && recorder_->TryAddFreed(id)) return;
+  Ended(id);
+  Deactivated(id);
+}
+
 [[gnu::noinline]] void Watch::CheckBeginning(RangeId id) noexcept {
   const Range& range = placement_[id];
   if (checker_) checker_->Began(range);

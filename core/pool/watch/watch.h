@@ -52,6 +52,7 @@ class Watch final : public Watcher {
   void Began(RangeId id) noexcept override;
   void Ended(RangeId id) noexcept override;
   void Deactivated(RangeId id) noexcept override;
+  void EndedAndDeactivated(RangeId id) noexcept override;
   void Reserved(Extent memory) noexcept override;
   void Releasing(Extent memory) noexcept override;
   void FailedToRelease(Bytes size) noexcept override;
