@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/device/registry.h"
+#include "core/pool/plain_path.h"
 
 namespace memweir {
 

@@ -72,8 +72,7 @@ class Pool : Immovable {
   // The plain calls of device/plain_calls.h. A call that has dropped the lock counts on being told
   // of frees, and on finding all idle memory in the lists, so there must be none.
   [[nodiscard]] bool takes_plain_calls() const {
-    return !over_budget_ && !conforms_all_ && !has_driver_streams() && state_.pins == 0 &&
-           buffers_.accounts().unspent() == 0 &&
+    return admits_freely() && state_.pins == 0 &&
            !(buffers_.watched() && state_.watcher->notes_callers());
   }
   // Whether a stream is open, with no work pending and no cache. Only a general call changes that.
@@ -85,51 +84,12 @@ class Pool : Immovable {
   }
 
   // These change nothing if they refuse. The size is from 1 to kLargestSize, and the stream is a
-  // quiet one's key, cut short as in Tenant, or 0.
-  [[gnu::always_inline]] Grant TryAllocate(Bytes requested, uint32_t stream) noexcept {
-    if (Rarely(!state_.placement.has_spare())) return {};
-    const Bytes size = RoundRequest(requested);
-    RangeId id = TakeIdle(size, kQuantum, 0);
-    if (Rarely(id == 0)) {
-      id = SearchIdle(size);
-      if (id == 0) return {};
-    }
-    Range& range = state_.placement[id];
-    const Grant grant{.key = buffers_.Name(range, id, requested, 0, stream),
-                      .address = range.address};
-    state_.counters.CountBegun(requested, range.size);
-    buffers_.ShowBegun(id);
-    return grant;
-  }
-
-  [[gnu::always_inline]] bool TryFree(BufferKey key, uint32_t stream) noexcept {
-    Placement& placement = state_.placement;
-    const RangeId id = Buffers::Find(placement, key);
-    if (Rarely(id == 0)) return false;
-    Range& range = placement[id];
-    if (Rarely(range.arena > kStitched) ||
-        Rarely((range.tenant.holder | range.tenant.extras) != 0)) {
-      return false;
-    }
-    if (range.tenant.stream != stream && Rarely(!state_.streams.Idle(range.tenant.stream))) {
-      return false;
-    }
-    range.generation = Range::kNoBuffer;
-    state_.counters.CountEnded(range.tenant.requested);
-    buffers_.ShowEndedAndDeactivated(id);
-    state_.counters.active.Subtract(range.size);
-    if (Rarely(range.arena == kStitched)) {
-      backing_->Unstitch(id, state_.idle(), 0, 0);
-    } else if (range.size > Shelf::kLargest || range.kind != 0 || range.arena != kSmall ||
-               !shelf_.Put(range, id)) {
-      placement.PutBackIdle(id, state_.idle_by_kind[range.kind][range.arena]);
-    }
-    return true;
-  }
+  // quiet one's key, cut short as in Tenant, or 0. They are defined in plain_path.h.
+  inline Grant TryAllocate(Bytes requested, uint32_t stream) noexcept;
+  inline bool TryFree(BufferKey key, uint32_t stream) noexcept;
 
   [[nodiscard]] bool can_use_lanes() const {
-    return config_.mode == PoolMode::kPages && !over_budget_ && !conforms_all_ &&
-           !has_driver_streams() && buffers_.accounts().unspent() == 0 && !buffers_.indexed() &&
+    return admits_freely() && config_.mode == PoolMode::kPages && !buffers_.indexed() &&
            !buffers_.watched();
   }
   // Like TryAllocate, but it may take a chunk for the lane, and drop the lock to grow for that.
@@ -285,6 +245,12 @@ class Pool : Immovable {
 
  private:
   friend class Miss;
+
+  // A request without options needs nothing but idle memory: no driver's word, and no admission.
+  [[nodiscard]] bool admits_freely() const {
+    return !over_budget_ && !conforms_all_ && !has_driver_streams() &&
+           buffers_.accounts().unspent() == 0;
+  }
 
   // 0 if nothing fits. It uses up records as Placement::CarveAligned does.
   [[gnu::always_inline]] RangeId TakeIdle(Bytes size, Bytes alignment, MemoryKind kind) noexcept {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <memory>
 
-#include "core/base/bytes.h"
 #include "core/os/process.h"
+#include "core/os/virtual_memory.h"
 
 namespace memweir {
 
@@ -34,7 +34,7 @@ struct Event {
   StackId stack;
   Kind kind;
   bool wrapped;
-  uint8_t cause;
+  uint16_t cause;  // It fills the last word, which is then written at once.
 };
 
 // The latest events, under the pool's lock.
@@ -46,49 +46,67 @@ class Ring {
   explicit Ring(size_t capacity)
       : events_(std::make_unique_for_overwrite<Storage>(capacity)),
         capacity_(capacity),
-        newest_(capacity - 1) {}
+        next_(events_.get()),
+        stop_(next_) {}
 
   // The caller fills in all but the time.
   Event& Add() noexcept {
-    newest_ = newest_ + 1 != capacity_ ? newest_ + 1 : 0;
-    ++count_;
-    if (--until_reading_ == 0) ReadClock();
-    Event& event = events_[newest_];
+    if (!can_add_quickly()) Refresh();
+    return AddQuickly();
+  }
+  [[nodiscard]] bool can_add_quickly() const { return next_ != stop_; }
+  Event& AddQuickly() noexcept {
+    Event& event = *next_++;
     event.time_us = time_us_;
+    // Or the next unlock would wait for a cache miss.
+    __builtin_prefetch(os::AsPointer(reinterpret_cast<Address>(&event) + kPrefetchedBytes), 1);
     return event;
   }
-  void TimeNextEvent() noexcept { until_reading_ = 1; }
+  void TimeNextEvent() noexcept { stop_ = next_; }
 
-  [[nodiscard]] Event* newest() const { return count_ != 0 ? &events_[newest_] : nullptr; }
+  [[nodiscard]] Event* newest() const { return next_ != events_.get() ? next_ - 1 : nullptr; }
   [[nodiscard]] size_t capacity() const { return capacity_; }
-  [[nodiscard]] uint64_t count() const { return count_; }
-  [[nodiscard]] uint64_t dropped() const { return SaturatingSub(count_, capacity_); }
+  [[nodiscard]] uint64_t count() const {
+    return (laps_ * capacity_) + static_cast<uint64_t>(next_ - events_.get());
+  }
+  [[nodiscard]] uint64_t dropped() const { return SaturatingSub(count(), capacity_); }
 
   // Oldest first.
   template <class Visitor>
   void ForEach(const Visitor& visit) const {
-    for (uint64_t index = dropped(); index < count_; ++index) visit(events_[index % capacity_]);
+    if (laps_ != 0) std::for_each(next_, end(), visit);
+    std::for_each(events_.get(), next_, visit);
   }
 
  private:
   using Storage = Event[];  // NOLINT(modernize-avoid-c-arrays)
-  // Even the coarse clock costs a tenth of a warm request, so a burst reads it less often.
+  static constexpr Bytes kPrefetchedBytes = 1024;
+  // Even the coarse clock costs a fifth of a warm request, so a burst reads it less often.
   static constexpr uint32_t kReadingsInBurst = 256;
-  static constexpr uint32_t kEventsPerReadingInBurst = 16;
+  static constexpr ptrdiff_t kEventsPerReadingInBurst = 32;
 
-  [[gnu::noinline]] void ReadClock() noexcept {
+  [[nodiscard]] Event* end() const { return events_.get() + capacity_; }
+
+  void Refresh() noexcept {
+    if (next_ == end()) {
+      next_ = events_.get();
+      ++laps_;
+    }
     const uint64_t now = os::CoarseUnixMicroseconds();
-    same_readings_ = now <= time_us_ ? same_readings_ + 1 : 0;
+    same_readings_ = now == last_reading_ ? same_readings_ + 1 : 0;
+    last_reading_ = now;
     time_us_ = std::max(time_us_, now);
-    until_reading_ = same_readings_ < kReadingsInBurst ? 1 : kEventsPerReadingInBurst;
+    const bool burst = same_readings_ >= kReadingsInBurst;
+    stop_ = next_ + std::min(burst ? kEventsPerReadingInBurst : 1, end() - next_);
   }
 
   std::unique_ptr<Storage> events_;
   size_t capacity_;
-  size_t newest_;
-  uint64_t count_ = 0;
+  Event* next_;
+  Event* stop_;  // Where the clock is next read.
   uint64_t time_us_ = 0;
-  uint32_t until_reading_ = 1;
+  uint64_t laps_ = 0;
+  uint64_t last_reading_ = 0;
   uint32_t same_readings_ = 0;
 };
 

@@ -62,11 +62,11 @@ void Recorder::DescribeAny(const Range& range, RangeId id, Kind kind, StackId st
   if (event.wrapped) event.address = id;
 }
 
-void Recorder::AddUnusual(RangeId id, Kind kind) noexcept {
+void Recorder::AddBuffer(RangeId id, Kind kind) noexcept {
   if (placement_[id].size != 0) DescribeAny(placement_[id], id, kind, StackOf(id), ring_.Add());
 }
 
-void Recorder::BeganUnusually(RangeId id) noexcept {
+void Recorder::Began(RangeId id) noexcept {
   if (has_stacks_) {
     const StackId stack = TakeCaller();
     try {
@@ -80,12 +80,18 @@ void Recorder::BeganUnusually(RangeId id) noexcept {
     ForEachLent(pool_, range, [&](Extent piece) { AddMemory(Kind::kMovedOut, piece); });
     AddMemory(Kind::kMovedIn, {range.address, range.size});
   }
-  AddUnusual(id, Kind::kAllocated);
+  AddBuffer(id, Kind::kAllocated);
 }
 
-void Recorder::DeactivatedUnusually(RangeId id) noexcept {
-  AddUnusual(id, Kind::kFreeCompleted);
+void Recorder::Deactivated(RangeId id) noexcept {
   const Range& range = placement_[id];
+  if (Event* last = ring_.newest(); last != nullptr && last->kind == Kind::kFreeRequested &&
+                                    !last->wrapped && range.arena <= kStitched &&
+                                    last->address == range.address) {
+    last->kind = Kind::kFreed;
+  } else {
+    AddBuffer(id, Kind::kFreeCompleted);
+  }
   if (range.arena == kStitched) {
     AddMemory(Kind::kMovedOut, {range.address, range.size});
     ForEachLent(pool_, range, [&](Extent piece) { AddMemory(Kind::kMovedIn, piece); });
@@ -106,7 +112,7 @@ void Recorder::Failed(const Error& error, Account* account, std::string_view tag
                 .size = 1,
                 .stack = TakeCaller(),
                 .kind = Kind::kFailed,
-                .cause = static_cast<uint8_t>(state.cause)};
+                .cause = static_cast<uint16_t>(state.cause)};
   try {
     failure.holder = pool_.buffers().holders().Intern(account, tag);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it goes without a tag.

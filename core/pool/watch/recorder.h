@@ -19,39 +19,18 @@ class Recorder : Immovable {
   // The stack of this thread's next buffer or failure.
   void SetCaller(StackText stack);
 
-  void Began(RangeId id) noexcept {
+  // The usual case of the next three, which makes no call. False if it has done nothing.
+  bool TryAdd(RangeId id, Event::Kind kind) noexcept {
     const Range& range = placement_[id];
-    if (!has_stacks_ && range.arena < kListedArenas) [[likely]] {
-      Describe(range, Event::Kind::kAllocated, 0, ring_.Add());
-    } else {
-      BeganUnusually(id);
+    if (has_stacks_ || range.arena >= kListedArenas || !ring_.can_add_quickly()) [[unlikely]] {
+      return false;
     }
-  }
-  void Ended(RangeId id) noexcept {
-    const Range& range = placement_[id];
-    if (!has_stacks_ && range.arena < kListedArenas) [[likely]] {
-      Describe(range, Event::Kind::kFreeRequested, 0, ring_.Add());
-    } else {
-      AddUnusual(id, Event::Kind::kFreeRequested);
-    }
-  }
-  void Deactivated(RangeId id) noexcept {
-    const Range& range = placement_[id];
-    Event* last = ring_.newest();
-    if (last != nullptr && last->kind == Event::Kind::kFreeRequested && !last->wrapped &&
-        last->address == range.address && range.arena < kListedArenas) [[likely]] {
-      last->kind = Event::Kind::kFreed;
-    } else {
-      DeactivatedUnusually(id);
-    }
-  }
-  // Both of those in one step, in the usual case.
-  bool TryAddFreed(RangeId id) noexcept {
-    const Range& range = placement_[id];
-    if (has_stacks_ || range.arena >= kListedArenas) return false;
-    Describe(range, Event::Kind::kFreed, 0, ring_.Add());
+    Describe(range, kind, 0, ring_.AddQuickly());
     return true;
   }
+  void Began(RangeId id) noexcept;
+  void Ended(RangeId id) noexcept { AddBuffer(id, Event::Kind::kFreeRequested); }
+  void Deactivated(RangeId id) noexcept;
   void AddMemory(Event::Kind kind, Extent memory) noexcept;
   void Failed(const Error& error, Account* account, std::string_view tag) noexcept;
 
@@ -76,9 +55,7 @@ class Recorder : Immovable {
   static void DescribeAny(const Range& range, RangeId id, Event::Kind kind, StackId stack,
                           Event& event) noexcept;
 
-  void BeganUnusually(RangeId id) noexcept;
-  void DeactivatedUnusually(RangeId id) noexcept;
-  void AddUnusual(RangeId id, Event::Kind kind) noexcept;
+  void AddBuffer(RangeId id, Event::Kind kind) noexcept;
   [[nodiscard]] StackId StackOf(RangeId id) const {
     return id < stack_of_.size() ? stack_of_[id] : 0;
   }

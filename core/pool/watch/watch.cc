@@ -77,44 +77,41 @@ void Watch::Failed(const Error& error, Account* account, std::string_view tag) n
 }
 
 void Watch::Began(RangeId id) noexcept {
-  if (checks_) [[unlikely]] {
-    CheckBeginning(id);
+  if (!TryOnlyRecord(id, Event::Kind::kAllocated)) BeganInFull(id);
+}
+
+[[gnu::noinline]] void Watch::BeganInFull(RangeId id) noexcept {
+  const Range& range = placement_[id];
+  if (checker_) checker_->Began(range);
+  if (sanitizer_ != nullptr && range.arena <= kStitched) {
+    const Bytes requested = range.tenant.requested;
+    sanitizer_->Forbid({range.address + requested, range.size - requested});
+    sanitizer_->Allow({range.address, requested});
   }
   if (recorder_) recorder_->Began(id);
 }
 
-void Watch::Ended(RangeId id) noexcept {
-  if (recorder_) recorder_->Ended(id);
-}
-
-// Not at the free: until now, work in flight may rightly use the memory.
-void Watch::Deactivated(RangeId id) noexcept {
-  if (checks_) [[unlikely]] {
-    CheckDeactivation(id);
-  }
-  if (recorder_) recorder_->Deactivated(id);
-}
-
 void Watch::EndedAndDeactivated(RangeId id) noexcept {
-  if (!checks_ && recorder_->TryAddFreed(id)) return;
+  if (!TryOnlyRecord(id, Event::Kind::kFreed)) FreedInFull(id);
+}
+
+[[gnu::noinline]] void Watch::FreedInFull(RangeId id) noexcept {
   Ended(id);
   Deactivated(id);
 }
 
-[[gnu::noinline]] void Watch::CheckBeginning(RangeId id) noexcept {
-  const Range& range = placement_[id];
-  if (checker_) checker_->Began(range);
-  if (sanitizer_ != nullptr && range.arena <= kStitched) {
-    sanitizer_->Forbid(
-        {range.address + range.tenant.requested, range.size - range.tenant.requested});
-    sanitizer_->Allow({range.address, range.tenant.requested});
-  }
+void Watch::Ended(RangeId id) noexcept {
+  if (!TryOnlyRecord(id, Event::Kind::kFreeRequested) && recorder_) recorder_->Ended(id);
 }
 
-[[gnu::noinline]] void Watch::CheckDeactivation(RangeId id) noexcept {
-  const Range& range = placement_[id];
-  if (checker_) checker_->Deactivated(range);
-  if (range.arena <= kStitched) Arrived({range.address, range.size});
+// The marks are not made at the free: until now, work in flight may rightly use the memory.
+void Watch::Deactivated(RangeId id) noexcept {
+  if (checks_) [[unlikely]] {
+    const Range& range = placement_[id];
+    if (checker_) checker_->Deactivated(range);
+    if (range.arena <= kStitched) Arrived({range.address, range.size});
+  }
+  if (recorder_) recorder_->Deactivated(id);
 }
 
 void Watch::Reserved(Extent memory) noexcept {

@@ -61,8 +61,12 @@ class Watch final : public Watcher {
 
  private:
   void NoteStack() noexcept;
-  void CheckBeginning(RangeId id) noexcept;
-  void CheckDeactivation(RangeId id) noexcept;
+  // Without checks, a watcher has a recorder.
+  bool TryOnlyRecord(RangeId id, Event::Kind kind) noexcept {
+    return !checks_ && recorder_->TryAdd(id, kind);
+  }
+  void BeganInFull(RangeId id) noexcept;
+  void FreedInFull(RangeId id) noexcept;
 
   Pool& pool_;
   const Placement& placement_;
