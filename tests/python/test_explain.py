@@ -88,6 +88,8 @@ def test_many_failures_are_all_listed_and_briefly_told():
 def test_a_request_beyond_any_device_does_not_fit():
     (device,) = devices(snapshot(busy().oom(1 << 42, 10)))
     assert (device["replay"]["fits"], device["replay"]["smallest_budget_bytes"]) == (False, None)
+    text = str(memweir.explain(snapshot(Gpu().reserve(0, 1 << 22).alloc(0, 1 << 22))))
+    assert "too large to replay: it asks for 4 TiB" in text
 
 
 def test_the_smallest_budget_works_and_a_step_less_does_not():

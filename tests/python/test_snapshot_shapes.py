@@ -126,6 +126,12 @@ def test_odd_streams_unknown_events_and_missing_keys_do_no_harm():
     assert device["replay"]["peak_requested_bytes"] == 30 * MIB
 
 
+def test_more_streams_than_a_device_can_have_are_replayed():
+    gpu = busy(rounds=1)
+    gpu.events += [each | {"stream": n} for n in range(17_000) for each in gpu.events[1:]]
+    assert devices(snapshot(gpu))[0]["replay"]["smallest_budget_bytes"] == 8 * MIB
+
+
 def test_private_pools_are_pointed_out():
     data = snapshot(busy())
     data["segments"][0]["segment_pool_id"] = (0, 1)

@@ -11,13 +11,14 @@ from memweir._trace.plain_data import OnFraction
 BUDGET_STEP = 2 << 20
 
 _DEFAULT_CAPACITY = 128 << 30
-_MAX_CAPACITY = 16 << 40
+# The simulator keeps a record of every page, so a wild request would take it gigabytes.
+_MOST_REPLAYED = 1 << 40
 _USUAL_RUNS = 8
 
 
 @dataclass(frozen=True)
 class Fit:
-    """With the failed requests. The two results are None beyond the largest simulated device."""
+    """With the failed requests. The two results are None if it is too large to replay."""
 
     peak_requested_bytes: int
     peak_reserved_bytes: int | None
@@ -32,20 +33,18 @@ def find_fit(history: History, available: int | None, on_progress: OnFraction) -
     if not trace.events:
         return None
     runner = _Runner(trace, on_progress)
-    reserved = runner.run(None) if runner.needed <= _MAX_CAPACITY else None
-    budget = None if reserved is None else _smallest_budget(runner, reserved)
-    fits = None if available is None else budget is not None and budget <= available
-    if reserved is None and available is None:
-        fits = False
+    reserved = runner.run(None) if runner.needed <= _MOST_REPLAYED else None
+    budget = None if reserved is None else _smallest_budget(runner)
+    fits = None
+    if available is not None and (budget is not None or runner.needed > available):
+        fits = (budget or runner.needed) <= available
     return Fit(runner.needed, reserved, budget, available, fits)
 
 
 class _Runner:
     def __init__(self, trace: Trace, on_progress: OnFraction) -> None:
         self.needed = trace.peak_live_bytes()
-        self.capacity = min(
-            max(_DEFAULT_CAPACITY, _steps(4 * self.needed) * BUDGET_STEP), _MAX_CAPACITY
-        )
+        self.capacity = max(_DEFAULT_CAPACITY, _steps(4 * self.needed) * BUDGET_STEP)
         self._events = trace.events
         self._on_progress = on_progress
         self._runs = 0
@@ -67,13 +66,13 @@ class _Runner:
             return None if loop.first_failure() else peak
 
 
-def _smallest_budget(runner: _Runner, reserved: int) -> int | None:
+def _smallest_budget(runner: _Runner) -> int | None:
     """It is close to the requested bytes, so the search gallops up from there."""
     fails, stride = max(_steps(runner.needed), 1) - 1, 1
     while runner.run((fails + stride) * BUDGET_STEP) is None:
         fails += stride
         stride *= 4
-        if fails * BUDGET_STEP > max(runner.capacity, reserved):
+        if fails * BUDGET_STEP > runner.capacity:
             return None
     works = fails + stride
     while works - fails > 1:

@@ -181,10 +181,10 @@ def _replay(report: DeviceReport, fit: Fit) -> Finding:
         pool = "Memweir with pages"
         caveat += " This device has no pages: to see it as it is, replay on sim-blocks."
     if fit.smallest_budget_bytes is None or fit.peak_reserved_bytes is None:
-        headline = (
-            f"It would not have fitted: it asks for {size(fit.peak_requested_bytes)} at once."
-        )
-        return Finding(Tone.BAD, headline, (caveat,))
+        asks = f"it asks for {size(fit.peak_requested_bytes)} at once"
+        if fit.fits is None:
+            return Finding(Tone.WARNING, f"It is too large to replay: {asks}.")
+        return Finding(Tone.BAD, f"It would not have fitted: {asks}.")
     needs = f"the smallest budget that works is {size(fit.smallest_budget_bytes)}"
     details = (
         f"With no budget, Memweir would have reserved {size(fit.peak_reserved_bytes)} for "

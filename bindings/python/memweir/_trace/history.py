@@ -13,6 +13,9 @@ from memweir._trace.sites import EARLIER, UNKNOWN, Site
 # The kinds of event. They are plain numbers, as a million of them are compared in a loop.
 ALLOCATE, FREE, RETIRE, FREE_AT_ONCE, MAP, UNMAP, FAIL = range(7)
 
+# A long job may make more streams, one after another, than a device can have at once.
+_MOST_STREAMS = 1024
+
 
 class Source(str, enum.Enum):
     PYTORCH = "pytorch"
@@ -123,7 +126,7 @@ class History:
 
         def allocate(key: object, subject: Allocation | Failure, line: int) -> None:
             slot = unused_slots.pop() if unused_slots else len(live)
-            stream = streams.setdefault(subject.stream, len(streams))
+            stream = streams.setdefault(subject.stream, len(streams) % _MOST_STREAMS)
             live[key] = event = Event(False, slot, subject.size, stream)
             events.append(event)
             lines.append(line)
@@ -150,7 +153,7 @@ class History:
             events=events,
             lines=lines,
             num_allocations=(len(events) + len(live)) // 2,
-            num_streams=len(streams),
+            num_streams=min(len(streams), _MOST_STREAMS),
             step_starts=[],
             line_name="line" if self.source is Source.RMM else "event",
         )
