@@ -136,6 +136,7 @@ def test_the_charts_follow_the_colour_scheme(show):
     expect(line).not_to_have_css("stroke", light)
 
 
+@pytest.mark.all
 def test_it_works_inside_a_notebooks_frame(show, tmp_path):
     path = write(tmp_path / "s.pickle", snapshot(fragmented()))
     frame = drawn(show(memweir.explain(path)._repr_html_()).frame_locator("iframe"))

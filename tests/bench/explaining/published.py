@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from targets import Row
+from rounds import Row
 
 import memweir
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from data import EXAMPLE_TRACE
-from targets import Row
+from rounds import Row
 
 from memweir._trace import read_trace
 
