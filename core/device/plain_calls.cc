@@ -7,7 +7,7 @@ namespace {
 
 // Runs `call` with the lanes recalled, and lends them again if it has served.
 template <class Call>
-[[gnu::noinline]] auto WithRecall(Handle handle, Access::Kind kind, Key stream,
+[[gnu::noinline]] auto WithRecall(Handle handle, Access::Kind kind, Key stream, bool no_callbacks,
                                   const Call& call) noexcept {
   DeviceSlot& slot = device_slots[SlotOf(handle)];
   decltype(call(*slot.pool, slot.crowd)) result{};
@@ -15,7 +15,8 @@ template <class Call>
   if (!gathered && slot.PlainDevice() == 0) return result;
   const bool met_another = !gathered || slot.mutex.held();
   try {
-    const Access pool(handle, kind, Access::Shelves::kKept);
+    Access pool(handle, kind, Access::Shelves::kKept);
+    pool.RunNoCallbacks(no_callbacks);
     if (slot.references == 0 || !pool->can_use_lanes()) {
       slot.crowd.Reset();
     } else {
@@ -43,13 +44,14 @@ Grant AllocateInCrowd(Handle device, Bytes size, Handle stream, bool cached_only
       if (grant) return grant;
     }
   }
-  if (cached_only) return {};  // It may run no callback, and a lane may have to grow.
-  return WithRecall(device, Access::kDevice, KeyOf(stream), [&](Pool& pool, Crowd& crowd) {
-    if (!small || !crowd.gathered()) return pool.TryAllocate(size, static_cast<uint32_t>(stream));
-    const Grant grant = pool.AllocateInLane(lane, size, KeyOf(stream));
-    if (!grant) crowd.Disperse();
-    return grant;
-  });
+  return WithRecall(
+      device, Access::kDevice, KeyOf(stream), cached_only, [&](Pool& pool, Crowd& crowd) {
+        if (!small || !crowd.gathered())
+          return pool.TryAllocate(size, static_cast<uint32_t>(stream));
+        const Grant grant = pool.AllocateInLane(lane, size, KeyOf(stream), cached_only);
+        if (!grant && !cached_only) crowd.Disperse();
+        return grant;
+      });
 }
 
 bool FreeInCrowd(Handle buffer, Handle stream) noexcept {
@@ -61,9 +63,10 @@ bool FreeInCrowd(Handle buffer, Handle stream) noexcept {
       return true;
     }
   }
-  return WithRecall(buffer, Access::kBuffer, KeyOf(stream), [&](Pool& pool, Crowd& /*crowd*/) {
-    return pool.TryFree(KeyOf(buffer), static_cast<uint32_t>(stream));
-  });
+  return WithRecall(buffer, Access::kBuffer, KeyOf(stream), false,
+                    [&](Pool& pool, Crowd& /*crowd*/) {
+                      return pool.TryFree(KeyOf(buffer), static_cast<uint32_t>(stream));
+                    });
 }
 
 }  // namespace memweir

@@ -103,6 +103,7 @@ bool WouldFit(Pool& pool, const std::vector<Fit>& fits, Key stream, Key account)
       admission.unreserved != 0 ? accounts.unspent() - (total - admission.unreserved) : 0;
   if (SaturatingAdd(pool.state().counters.pooled() + set_aside, total) > pool.budget())
     return false;
+  pool.lanes().Dissolve();  // As a miss would.
   Forecast forecast(pool, stream, SaturatingSub(device.headroom(), set_aside));
   return std::ranges::all_of(fits, [&](const Fit& fit) { return forecast.Take(fit); });
 }

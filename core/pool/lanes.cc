@@ -9,9 +9,9 @@ namespace memweir {
 namespace {
 
 constexpr Bytes kChunkBytes = kMiB;
-// Speed is bought with growth only while memory is plentiful, and little lies idle between chunks.
+// Speed is bought with growth only while memory is plentiful, and little lies idle.
 constexpr Bytes kLeastHeadroomForChunk = 64 * kMiB;
-constexpr Bytes kMostIdleBesideChunks = 32 * kMiB;
+constexpr Bytes kIdleThatIsLittle = 32 * kMiB;  // Or a sixteenth of what is in use.
 
 }  // namespace
 
@@ -122,12 +122,20 @@ RangeId Lanes::TakeEmptyChunk() noexcept {
   return id != 0 ? state_.placement.TakeWhole(id) : 0;
 }
 
+bool Lanes::LittleIsIdle() noexcept {
+  const Bytes little = std::max(kIdleThatIsLittle, state_.counters.pooled() / 16);
+  if (state_.counters.cached() < little) return true;
+  Bytes idle = state_.placement.TotalBytes(state_.idle()[kSmall]);
+  ForEachOpen([&](const Lane& lane) { idle += state_.placement.TotalBytes(lane.list); });
+  return idle < little;
+}
+
 RangeId Lanes::CutChunk(Backing& backing) {
   Placement& placement = state_.placement;
   const auto find = [&] {
     return placement.FindThoroughly(state_.idle()[kSmall], kChunkBytes, kQuantum);
   };
-  if (find() == 0 && placement.TotalBytes(state_.idle()[kSmall]) < kMostIdleBesideChunks) {
+  if (find() == 0 && LittleIsIdle()) {
     Want want{.size = kChunkBytes};
     {
       const Unlocked unlocked(state_);
@@ -136,7 +144,9 @@ RangeId Lanes::CutChunk(Backing& backing) {
     want.headroom = want.device.headroom();
     // Steps that only bring pages home or reserve addresses may come before the one that grows.
     for (int step = 0; step < 3 && find() == 0; ++step) {
-      if (want.headroom < kLeastHeadroomForChunk || !backing.Supply(want).ok()) break;
+      // A reservation may have been made while the lock was dropped.
+      if (want.headroom < kLeastHeadroomForChunk || buffers_.accounts().unspent() != 0) break;
+      if (!backing.Supply(want).ok()) break;
     }
   }
   MakeRoom(chunks_);

@@ -72,6 +72,7 @@ class Lanes : Immovable {
   RangeId Take(Lane& lane, Bytes size) noexcept;
   void ClearShelf(Lane& lane) noexcept;
   RangeId TakeEmptyChunk() noexcept;
+  bool LittleIsIdle() noexcept;
   RangeId CutChunk(Backing& backing);
   template <class Visitor>
   void ForEachOpen(const Visitor& visit);

@@ -59,8 +59,9 @@ RangeId Pool::SearchIdle(Bytes size) noexcept {
   }
 }
 
-Grant Pool::AllocateInLane(size_t lane, Bytes requested, Key stream_key) {
+Grant Pool::AllocateInLane(size_t lane, Bytes requested, Key stream_key, bool cached_only) {
   if (!lanes_.Prepare(lane, requested)) {
+    if (cached_only) return {};
     ClearShelves();
     if (!lanes_.AddChunk(lane, *backing_)) return {};
     if (!can_use_lanes() || !lanes_.Prepare(lane, requested)) return {};

@@ -92,8 +92,8 @@ class Pool : Immovable {
     return admits_freely() && config_.mode == PoolMode::kPages && !buffers_.indexed() &&
            !buffers_.watched();
   }
-  // Like TryAllocate, but it may take a chunk for the lane, and drop the lock to grow for that.
-  Grant AllocateInLane(size_t lane, Bytes requested, Key stream);
+  // Like TryAllocate. Unless `cached_only`, it may take a chunk, and drop the lock to grow for it.
+  Grant AllocateInLane(size_t lane, Bytes requested, Key stream, bool cached_only);
   Lanes& lanes() { return lanes_; }
 
   [[nodiscard]] bool has_shelved() const { return !shelf_.empty() || lanes_.any_chunks(); }

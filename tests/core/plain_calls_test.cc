@@ -238,6 +238,20 @@ TEST_CASE("A pool that is short of memory does not grow for a lane") {
   caller.Free(grant.key);
 }
 
+TEST_CASE("The pool does not grow for one lane while another has much to spare") {
+  const Caller caller("sim");
+  const auto fill_and_thin = [&] {
+    caller.Gather();
+    std::vector<Grant> grants(2048);
+    for (Grant& grant : grants) grant = caller.Allocate(kMiB / 16);
+    for (size_t i = 0; i < grants.size(); ++i) {
+      if (i % 16 != 0) caller.Free(grants[i].key);
+    }
+  };
+  for (int thread = 0; thread < 3; ++thread) std::jthread(fill_and_thin).join();
+  CHECK(caller.counters().reserved.peak() <= caller.counters().active.peak() + (40 * kMiB));
+}
+
 TEST_CASE("A crowd disperses once one thread is left") {
   const Caller caller("sim");
   caller.Gather();
