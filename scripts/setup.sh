@@ -32,6 +32,7 @@ declare -A debian_packages=(
   [maven]="maven"
   [pkg_config]="pkg-config"
   [git]="git"
+  [libfuzzer]="clang-16 libclang-rt-16-dev"
   [libcxx]="clang libc++-dev libc++abi-dev"
   [chromium]="chromium"
 )
@@ -49,6 +50,7 @@ declare -A description=(
   [maven]="Maven 3.6.3 or later"
   [pkg_config]="pkg-config"
   [git]="Git"
+  [libfuzzer]="Clang 16 or later, with libFuzzer"
   [libcxx]="Clang, with libc++"
   [chromium]="Chromium"
 )
@@ -74,6 +76,18 @@ have_pkg_config() { on_path pkg-config; }
 have_git() { on_path git; }
 have_libcxx() { clang++ -stdlib=libc++ -fsyntax-only -x c++ - <<<'#include <cxxabi.h>
 #include <string>'; }
+# An older Clang cannot compile the ranges of libstdc++.
+clang_with_libfuzzer() {
+  local clang
+  for clang in clang++ clang++-{16..30}; do
+    on_path "$clang" || continue
+    "$clang" -fsanitize=fuzzer,address -x c++ - -o /dev/null 2>/dev/null <<<'
+      static_assert(__clang_major__ >= 16, "");
+      extern "C" int LLVMFuzzerTestOneInput() { return 0; }' && echo "$clang" && return
+  done
+  return 1
+}
+have_libfuzzer() { clang_with_libfuzzer >/dev/null; }
 have_python() {
   python3 -c 'import ensurepip, os, sys, sysconfig
 header = os.path.join(sysconfig.get_path("include"), "Python.h")

@@ -28,6 +28,11 @@ std::optional<uint64_t> Labelled(std::string_view text, std::string_view label) 
   return {};
 }
 
+// Emulated files, as in some containers, may hold anything.
+Bytes FromKiB(std::optional<uint64_t> count) {
+  return std::min(count.value_or(0), kLargestSize / 1024) * 1024;
+}
+
 bool ListsMemory(std::string_view names) {
   while (!names.empty()) {
     if (TakeField(names, ',') == "memory") return true;
@@ -87,11 +92,12 @@ SystemMemoryReader::SystemMemoryReader(std::string root) : root_(std::move(root)
 SystemMemory SystemMemoryReader::Read() const {
   const std::string meminfo = ReadSmallFile(root_ + "/proc/meminfo");
   const std::string status = ReadSmallFile(root_ + "/proc/self/status");
-  const Bytes machine = Labelled(meminfo, "MemTotal:").value_or(0) * 1024;
+  const Bytes machine = FromKiB(Labelled(meminfo, "MemTotal:"));
   SystemMemory memory{
       .total = machine,
-      .available = Labelled(meminfo, "MemAvailable:").value_or(machine / 1024) * 1024,
-      .resident = Labelled(status, "RssAnon:").value_or(0) * 1024,
+      .available =
+          std::min(machine, FromKiB(Labelled(meminfo, "MemAvailable:").value_or(kNoLimit))),
+      .resident = FromKiB(Labelled(status, "RssAnon:")),
   };
   for (const std::string& group : groups_) {
     const auto read = [&](const char* old_name, const char* new_name) {

@@ -57,6 +57,14 @@ TEST_CASE("Without a container limit the machine's figures hold") {
   CHECK(info.free == 48 * kGiB);
 }
 
+TEST_CASE("No more is available than the machine has, whatever its files say") {
+  const Machine machine;
+  machine.Write("/proc/meminfo", "MemTotal: 1024 kB\nMemAvailable: 4096 kB\n");
+  CHECK(machine.reader().Read().available == kMiB);
+  machine.Write("/proc/meminfo", "MemTotal: 18014398509481985 kB\n");  // 2^64 + 1024 bytes.
+  CHECK(machine.reader().Read().total == kLargestSize);
+}
+
 TEST_CASE("A version 2 limit above our group is seen, and cached files count as free") {
   const Machine machine;
   machine.LimitWithVersion2(4 * kGiB, 3 * kGiB, 2 * kGiB);

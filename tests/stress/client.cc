@@ -59,7 +59,7 @@ void Client::Manage() {
   MW_Device* device = subject_.device;
   if (choices_.OneIn(3)) {
     // Always finite, since real memory may be behind it.
-    const uint64_t budget = choices_.OneIn(4) ? 4 * AnySize() : 256 * test::kMiB;
+    const uint64_t budget = choices_.OneIn(8) ? 4 * AnySize() : 256 * test::kMiB;
     ATTEMPT(kOk, Device_SetBudget, .device = device, .budget_bytes = budget);
   } else if (choices_.OneIn(4)) {
     ATTEMPT(kOk, Device_ResetPeakStats, .device = device);
@@ -112,6 +112,7 @@ void Client::Explain() {
 }
 
 void Client::Record() {
+  if (subject_.spare_lanes) return;
   MW_Device* device = subject_.device;
   const auto stack = [](void* /*context*/, MW_Frame* frames, size_t /*capacity*/) -> size_t {
     static constinit thread_local uint64_t line = 0;
@@ -160,6 +161,7 @@ void Client::UseStaleHandles() {
   ATTEMPT(kInvalid, Hook_Remove, .hook = ended_hooks_.Any(choices_));
   ATTEMPT(kInvalid, Measurement_Read, .measurement = ended_measurements_.Any(choices_));
   ATTEMPT(kInvalid, Executable_Info, .executable = ended_executables_.Any(choices_));
+  if (subject_.spare_lanes) return;
   ATTEMPT(kNotFound, Buffer_Free, .device = subject_.device, .address = 1 + (2 * AnySize()));
 }
 
@@ -174,10 +176,12 @@ void Client::FinishWork() {
 }
 
 void Client::Finish() {
-  if (has_recorded_ && subject_.device != nullptr)
-    OBSERVE(Device_Record, .device = subject_.device, .stop = true);
-  while (!hooks_.empty()) RemoveHook();
-  while (measurement_ != nullptr) Measure();
+  // Otherwise these end with the pool.
+  if (subject_.device != nullptr) {
+    if (has_recorded_) OBSERVE(Device_Record, .device = subject_.device, .stop = true);
+    while (!hooks_.empty()) RemoveHook();
+    while (measurement_ != nullptr) Measure();
+  }
   Collect();
   while (!references_.empty()) Free();
   for (; !accounts_.empty(); accounts_.pop_back()) {

@@ -9,7 +9,7 @@ namespace {
 using test::kKiB;
 using test::kMiB;
 
-constexpr size_t kMostReferences = 96;
+constexpr size_t kMostReferences = 48;
 
 // Whoever is inside a request on this thread, and may free to make room for it.
 constinit thread_local Client* requester = nullptr;
@@ -115,7 +115,8 @@ void Client::Allocate() {
       .size = size, .alignment = alignment, .stream = HandleOf(stream),
       .account = account ? account->handle : nullptr, .tag = AnyTag(),
       .reclaim = choices_.OneIn(2) ? FreeSomething : nullptr, .cached_only = choices_.OneIn(16),
-      .properties = choices_.OneIn(8) ? &properties : nullptr, .region = &region,
+      .properties = choices_.OneIn(8) ? &properties : nullptr,
+      .region = choices_.OneIn(8) ? &region : nullptr,
       .native_stream = native ? uint64_t{MW_CUDA_STREAM_LEGACY} : 0);
   requester = nullptr;
   if (!grant || (grant->cached_only && grant->buffer == nullptr)) return;
@@ -131,8 +132,8 @@ void Client::Free() {
   const auto stream = choices_.OneIn(4) ? AnyOrNone(streams_) : nullptr;
   const uint64_t point = stream && choices_.OneIn(2) ? choices_.Below(stream->submitted + 1) : 0;
   const bool after_all_work = subject_.device != nullptr && choices_.OneIn(16);
-  const bool by_address =
-      subject_.device != nullptr && !reference.is_crop && memory.pooled && choices_.OneIn(8);
+  const bool by_address = subject_.device != nullptr && !subject_.spare_lanes &&
+                          !reference.is_crop && memory.pooled && choices_.OneIn(8);
   if (last) {
     auto users = memory.users;
     if (stream) users.push_back(stream);

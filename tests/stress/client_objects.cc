@@ -168,7 +168,7 @@ void Client::Measure() {
     return;
   }
   const auto read =
-      ATTEMPT(kOk, Measurement_Read, .measurement = measurement_, .end = choices_.OneIn(2));
+      ATTEMPT(kOk, Measurement_Read, .measurement = measurement_, .end = !choices_.OneIn(2));
   if (!read) return;
   EXPECT(std::max(read->start_requested_bytes, read->requested_bytes) <=
          read->peak_requested_bytes);

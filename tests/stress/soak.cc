@@ -1,5 +1,6 @@
 // soak CALLS [THREADS [SEED]]: see docs/development.md.
 
+#include <algorithm>
 #include <barrier>
 #include <cinttypes>
 #include <thread>
@@ -9,14 +10,17 @@
 namespace memweir::stress {
 namespace {
 
-constexpr uint64_t kRounds = 20;
+enum class Mix : uint8_t {
+  kEverything,
+  kAroundLanes,  // Many plain calls, among all else that lets a pool keep its lanes.
+  kOnlyPlain,
+};
 
 struct Stage {
   const char* label;
   const char* kind;
   std::vector<std::string> settings;
-  bool only_plain =
-      false;  // Nothing ever happens to it that would take a pool off its fastest path.
+  Mix mix = Mix::kEverything;
 };
 
 struct Totals {
@@ -25,10 +29,11 @@ struct Totals {
 };
 
 void Work(const Stage& stage, Client& client, Choices& choices, Subject& subject, uint64_t calls) {
-  // A stretch makes as many calls as some hundreds of actions.
+  const bool only_plain = stage.mix == Mix::kOnlyPlain;
   while (client.caller.calls < calls) {
-    if (choices.OneIn(stage.only_plain ? 16 : 256)) client.InjectFault();
-    if (stage.only_plain || choices.OneIn(2048)) {
+    if (choices.OneIn(only_plain ? 16 : 256)) client.InjectFault();
+    // A stretch makes as many calls as some hundreds of actions.
+    if (only_plain || choices.OneIn(stage.mix == Mix::kAroundLanes ? 32 : 2048)) {
       client.PlainStretch();
       if (choices.OneIn(16)) subject.CheckIdentities();
     } else {
@@ -57,14 +62,18 @@ void RunRound(const Stage& stage, Subject& subject, uint64_t calls, uint64_t thr
   }
 }
 
-// A pool remembers some thousands of tags that are no longer used. That is no growth.
-void FillTheCacheOfTags(const Subject& subject) {
-  const std::string stem(40, 't');
-  for (int index = 0; index < 5000; ++index) {
-    const std::string tag = stem + std::to_string(index);
+// A pool remembers unused tags, and drops them all when it has some thousands. Measuring just after
+// that shows growth which the rise and fall would hide.
+void MakeItDropTags(const Subject& subject) {
+  constexpr int64_t kClearDrop = 64 << 10;
+  for (int index = 0;; ++index) {
+    EXPECT(index < 100'000);
+    const int64_t before = heap::LiveBytes();
+    const std::string tag = std::to_string(index);
     OBSERVE(
         Buffer_Free,
         .buffer = OBSERVE(Device_Allocate, .device = subject.device, .tag = tag.c_str()).buffer);
+    if (heap::LiveBytes() < before - kClearDrop) return;
   }
 }
 
@@ -72,29 +81,33 @@ void RunStage(const Stage& stage, uint64_t calls, uint64_t threads, uint64_t see
   Prime(stage.kind);
   const int64_t heap_before = heap::LiveBytes();
   Subject subject(stage.kind, stage.settings);
+  subject.spare_lanes = stage.mix != Mix::kEverything;
   Choices choices(seed);
   Caller caller(choices);
   subject.Open(caller, kOk);
   heap::TakePeak();
-  if (!stage.only_plain) FillTheCacheOfTags(subject);
 
-  std::array<int64_t, 2> peaks{};
-  for (uint64_t round = 0; round < kRounds; ++round) {
+  const uint64_t rounds = 2 * std::clamp<uint64_t>(calls / 10'000, 1, 10);
+  std::vector<int64_t> at_rest;
+  for (uint64_t round = 1; round <= rounds; ++round) {
     std::snprintf(situation, sizeof situation, "%s, seed %" PRIu64 ", round %" PRIu64, stage.label,
                   seed, round);
-    RunRound(stage, subject, calls / kRounds, threads, (seed * kRounds) + round, totals);
+    RunRound(stage, subject, calls / rounds, threads, (seed * rounds) + round, totals);
     subject.CheckEmpty();
-    int64_t& peak = peaks.at(2 * round / kRounds);
-    peak = std::max(peak, heap::TakePeak() - heap_before);
+    if (round % (rounds / 2) != 0) continue;
+    MakeItDropTags(subject);
+    at_rest.push_back(heap::LiveBytes() - heap_before);
   }
   const MW_Device_Stats_Args stats = subject.CheckIdentities();
   ATTEMPT(kOk, Device_Close, .device = subject.device);
   const int64_t left = heap::LiveBytes() - heap_before;
-  std::printf("%-22s %11" PRIu64 " %9" PRIu64 " %10" PRId64 " %10" PRId64 " %7" PRId64 "\n",
-              stage.label, stats.num_allocs, stats.num_oom, peaks[0], peaks[1], left);
+  std::printf("%-22s %10" PRIu64 " %8" PRIu64 " %9" PRId64 " %9" PRId64 " %9" PRId64 " %7" PRId64
+              "\n",
+              stage.label, stats.num_allocs, stats.num_oom, heap::TakePeak() - heap_before,
+              at_rest.front(), at_rest.back(), left);
   std::fflush(stdout);
-  // By chance, a table may first double in the second half.
-  EXPECT(peaks[1] <= peaks[0] + (256 << 10));
+  // Tables keep the size of their busiest moment, and lanes may first open in the second half.
+  EXPECT(at_rest.back() <= at_rest.front() + (1 << 20));
   EXPECT(left == 0);
 }
 
@@ -105,12 +118,14 @@ void Soak(uint64_t calls, uint64_t threads, uint64_t seed) {
       {"host", "host", {"budget=256MiB"}},
       {"host in blocks", "host", {"budget=256MiB", "mode=blocks"}},
       {"a failing back end", "own objects", {"budget=256MiB"}},
-      {"plain calls on sim", "sim", {"capacity=128MiB"}, true},
-      {"plain calls on blocks", "sim-blocks", {}, true},
-      {"plain calls on host", "host", {}, true},
+      {"lanes on sim", "sim", {"capacity=512MiB"}, Mix::kAroundLanes},
+      {"lanes on host", "host", {"budget=256MiB"}, Mix::kAroundLanes},
+      {"plain calls on sim", "sim", {"capacity=128MiB"}, Mix::kOnlyPlain},
+      {"plain calls on blocks", "sim-blocks", {}, Mix::kOnlyPlain},
+      {"plain calls on host", "host", {}, Mix::kOnlyPlain},
   };
-  std::printf("%-22s %11s %9s %29s\n%55s %10s %7s\n", "Device", "Buffers", "Refused",
-              "Bytes of bookkeeping, at most", "1st half", "2nd half", "closed");
+  std::printf("%80s\n%-22s %10s %8s %9s %9s %9s %7s\n", "Bytes of bookkeeping", "Device", "Buffers",
+              "Refused", "at most", "half-way", "at last", "closed");
   Totals totals;
   for (const Stage& stage : stages) RunStage(stage, calls / stages.size(), threads, seed, totals);
   std::printf("%" PRIu64 " calls on %" PRIu64 " threads, with %" PRIu64

@@ -67,6 +67,8 @@ class Subject : Immovable {
 
   const std::string kind;
   MW_Device* device = nullptr;
+  // Nothing is looked up by address or recorded, either of which ends a pool's use of lanes.
+  bool spare_lanes = false;
   Oracle oracle;
   std::atomic<int64_t> contexts{0};
   std::atomic<uint64_t> requested{0};

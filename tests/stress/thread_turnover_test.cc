@@ -38,7 +38,7 @@ TEST_CASE("Threads that come and go leave nothing behind", "[threads]") {
         threads.emplace_back([&, inherited = &bequest] {
           thread_local Buffer local;
           together.arrive_and_wait();
-          for (uint64_t size = 1; size < 50; ++size) device.Cycle(size * 100);
+          for (uint64_t size = 1; size < 30; ++size) device.Cycle(size * 100);
           *inherited = device.Allocate(1000);
           local = device.Allocate(2000);
           at_end.Add(device.Allocate(3000));
@@ -49,8 +49,8 @@ TEST_CASE("Threads that come and go leave nothing behind", "[threads]") {
     return stress::heap::LiveBytes();
   };
   const int64_t early = generations(25);
-  // Under 100 bytes for each thread, though a table may yet double.
-  CHECK(generations(200) <= early + (64 << 10));
+  // The lanes, whose number is fixed, may yet open. Under 256 bytes are left for each thread.
+  CHECK(generations(500) <= early + (500 << 10));
   bequests.clear();
   CheckAllComesBack(device);
 }
