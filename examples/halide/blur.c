@@ -34,7 +34,7 @@ static void release(void* user_context, void* memory) {
   MW_Buffer_Free_Args args = {.struct_size = MW_Buffer_Free_Args_STRUCT_SIZE,
                               .device = device,
                               .address = (uintptr_t)memory - MARGIN};
-  failed(api, api->MW_Buffer_Free(&args));
+  if (failed(api, api->MW_Buffer_Free(&args))) abort();
 }
 
 /* Halide's own handler ends the process. */

@@ -1,6 +1,7 @@
 #include "pool_allocator.h"
 
 #include <cinttypes>
+#include <cstdlib>
 #include <new>
 
 #include "find_memweir.h"
@@ -30,7 +31,8 @@ void Free(OrtAllocator* base, void* memory) {
   MW_Buffer_Free_Args args{.struct_size = MW_Buffer_Free_Args_STRUCT_SIZE,
                            .device = pool.device,
                            .address = reinterpret_cast<uintptr_t>(memory)};
-  failed(pool.api, pool.api->MW_Buffer_Free(&args));
+  // Only a bug fails here, and to go on would leak without end.
+  if (failed(pool.api, pool.api->MW_Buffer_Free(&args))) std::abort();
 }
 
 const OrtMemoryInfo* Info(const OrtAllocator* base) { return PoolOf(base).info; }
