@@ -22,8 +22,9 @@ build_fuzzers() {
   local clang
   clang=$(clang_with_libfuzzer)
   step "Building the fuzzers"
-  build_stress "$1" -DMEMWEIR_FUZZ=ON -DMEMWEIR_SANITIZE=address,undefined -DCMAKE_BUILD_TYPE=Debug \
+  build_stress "$1" -DMEMWEIR_FUZZ=ON -DMEMWEIR_SANITIZE=address,undefined \
     -DCMAKE_CXX_COMPILER="$clang" -DCMAKE_C_COMPILER="${clang/clang++/clang}" \
+    -DCMAKE_BUILD_TYPE=Debug \
     -DCMAKE_CXX_FLAGS_DEBUG="$2 -gline-tables-only -gdwarf-4 -D_GLIBCXX_ASSERTIONS"
   need_python_packages --only-binary :all: "atheris; platform_machine == 'x86_64'"
   python3 tests/fuzz/seeds.py "build/$1/corpus"
@@ -42,7 +43,8 @@ fuzz_one() {
   fi
   mkdir -p "$work"
   # The linker's addr2line saves installing all of LLVM for its symbolizer.
-  if (cd "$work" && ASAN_SYMBOLIZER_PATH=$(command -v addr2line) PYTHONHASHSEED=0 without_aslr "${fuzzer[@]}" "$tree/corpus/$name" \
+  if (cd "$work" && ASAN_SYMBOLIZER_PATH=$(command -v addr2line) PYTHONHASHSEED=0 \
+    without_aslr "${fuzzer[@]}" "$tree/corpus/$name" \
     -max_len=4096 -timeout=120 -reload=0 -print_funcs=0 "${@:3}" &>log); then
     echo "$name: $(grep DONE "$work/log")"
   else

@@ -8,10 +8,13 @@ static MW_Hook* sink;
 static int releases;
 
 static bool take_record(void* context, const MW_LogRecord* record) {
-  return context != NULL && record != NULL;
+  REQUIRE(context == &releases && record != NULL);
+  return true;
 }
 
 static void count_release(void* context) { ++*(int*)context; }
+
+/* NOLINTBEGIN(misc-use-internal-linkage): the host finds these by name. */
 
 /* Gives a buffer that is filled with the low byte of its size. */
 MW_Buffer* plugin_start(const char* path, uint64_t size) {
@@ -28,6 +31,8 @@ MW_Buffer* plugin_start(const char* path, uint64_t size) {
 }
 
 uint64_t plugin_sees(void) { return requested_on(api, device); }
+
+/* NOLINTEND(misc-use-internal-linkage) */
 
 __attribute__((destructor)) static void stop(void) {
   (void)CALL(api, Hook_Remove, .hook = sink);

@@ -52,7 +52,9 @@ class Caller {
       return (*static_cast<decltype(&function)>(entry))(static_cast<Args*>(bytes));
     };
     Args result = args;
-    if (!Run({name, &function, call}, outcomes, &result, args.struct_size)) return std::nullopt;
+    if (!Run({name, static_cast<const void*>(&function), call}, outcomes, &result,
+             args.struct_size))
+      return std::nullopt;
     return result;
   }
 

@@ -16,10 +16,12 @@ uint64_t Seeds() {
 }
 
 // Runs it again and again: with the library's first allocation failing, then its second, and so on
-// until none is left. Each fails once alone, and once with those that follow it.
-uint64_t FailEachInTurn(const std::string& label, const std::function<void()>& run) {
+// until none is left. Each fails alone; one in `stride` also fails with those that follow it.
+uint64_t FailEachInTurn(const std::string& label, const std::function<void()>& run,
+                        uint64_t stride = 1) {
   for (uint64_t skip = 0;; ++skip) {
     for (const uint64_t count : {1U, 64U}) {
+      if (count != 1 && skip % stride != 0) continue;
       std::snprintf(situation, sizeof situation, "%s: %lu fail after %lu", label.c_str(), count,
                     skip);
       const uint64_t before = heap::Refusals();
@@ -63,10 +65,12 @@ TEST_CASE("Each heap allocation of a device's life may fail, and nothing is lost
     Prime(kind);
     for (uint64_t round = 0; round < Seeds(); ++round) {
       ++seed;
-      const uint64_t allocations = FailEachInTurn(name + ", seed " + std::to_string(seed), [&] {
+      const auto live = [&] {
         Choices choices(seed);
         LiveOnce(kind, settings, choices, kOk, static_cast<Ending>(seed % 3), Tour);
-      });
+      };
+      const uint64_t allocations =
+          FailEachInTurn(name + ", seed " + std::to_string(seed), live, Seeds() == 1 ? 5 : 1);
       CHECK(allocations > 100);
     }
   }

@@ -49,6 +49,7 @@ void RunRound(const Stage& stage, Subject& subject, uint64_t calls, uint64_t thr
   std::barrier all_paused(static_cast<ptrdiff_t>(threads),
                           [&]() noexcept { subject.CheckFigures(); });
   std::vector<std::jthread> workers;
+  workers.reserve(threads);
   for (uint64_t index = 0; index < threads; ++index) {
     workers.emplace_back([&, index] {
       Choices choices((seed * threads) + index);
@@ -150,5 +151,9 @@ int main(int argc, char** argv) {
     std::fputs("Usage: soak CALLS [THREADS [SEED]], each a whole number above 0\n", stderr);
     return 2;
   }
-  memweir::stress::Soak(numbers[0], numbers[1], numbers[2]);
+  try {
+    memweir::stress::Soak(numbers[0], numbers[1], numbers[2]);
+  } catch (const std::exception& error) {
+    memweir::stress::Fail(__FILE__, __LINE__, error.what());
+  }
 }

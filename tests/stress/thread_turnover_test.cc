@@ -2,6 +2,7 @@
 
 #include <barrier>
 #include <thread>
+#include <utility>
 
 #include "tests/stress/heap.h"
 #include "tests/support/checks.h"
@@ -48,9 +49,14 @@ TEST_CASE("Threads that come and go leave nothing behind", "[threads]") {
     CHECK(device.Stats().requested_bytes == kAtOnce * 1000);
     return stress::heap::LiveBytes();
   };
-  const int64_t early = generations(25);
-  // The lanes, whose number is fixed, may yet open. Under 256 bytes are left for each thread.
-  CHECK(generations(500) <= early + (500 << 10));
+  // Lanes open at any time, but their number is fixed. What is kept for each thread never stops.
+  int64_t heap = generations(100);
+  bool steady = false;
+  for (int stretch = 0; stretch < 50 && !steady; ++stretch) {
+    const int64_t before = std::exchange(heap, generations(100));
+    steady = heap <= before;
+  }
+  CHECK(steady);
   bequests.clear();
   CheckAllComesBack(device);
 }
