@@ -127,8 +127,10 @@ void RecordingFile::WriteLocked() {
   const std::vector<std::shared_ptr<const Snapshot>> devices = Collect();
   const bool has_failure = std::ranges::any_of(devices, HasFailure);
   // The ring has moved on from the failure, which is what the user will look for.
-  os::NewFile file(holds_failure_ && !has_failure ? WithWord(path_, "end") : path_);
+  const bool beside = holds_failure_ && !has_failure;
+  os::NewFile file(beside ? WithWord(path_, "end") : path_);
   WriteSnapshots(devices, [&](std::string_view bytes) { file.Write(bytes); });
+  if (!beside) claim_.Take(file.temporary_path());
   if (!contested_) {
     file.Commit();
   } else if (std::string own = WithProcess(path_); !file.CommitOrYield(own)) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/os/output.h"
 #include "core/pool/watch/watch.h"
 
 namespace memweir {
@@ -40,6 +41,7 @@ class RecordingFile final : public RecordingSink {
 
   std::string path_;
   bool contested_;  // Another process may take the path before we have written to it.
+  os::FileClaim claim_;
   uint64_t process_ = os::ProcessId();
   std::vector<std::shared_ptr<const Snapshot>> ended_;
   bool holds_failure_ = false;

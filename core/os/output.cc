@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
@@ -47,6 +48,15 @@ Error CannotWrite(const std::string& path, int error) {
 
 std::string FolderOf(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
 
+bool IsClaimed(const std::string& path) {
+  // NFS gives an exclusive lock only to a writer.
+  const int file = open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC);
+  if (file < 0) return false;
+  const bool claimed = flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  close(file);
+  return claimed;
+}
+
 }  // namespace
 
 void Warn(std::string_view text) noexcept {
@@ -89,6 +99,30 @@ bool WrittenDuringThisRun(const std::string& path) {
   return stat(path.c_str(), &status) == 0 && status.st_size != 0 &&
          std::tie(status.st_mtim.tv_sec, status.st_mtim.tv_nsec) >
              std::tie(kLoaded.tv_sec, kLoaded.tv_nsec);
+}
+
+FileClaim::~FileClaim() { Drop(); }
+
+void FileClaim::Take(const std::string& path) noexcept {
+  const Uncancellable uncancellable;
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return;
+  // The lock lasts as long as the open file does, which the mapping keeps.
+  void* const mapping = flock(file, LOCK_SH | LOCK_NB) == 0
+                            ? mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE, file, 0)
+                            : MAP_FAILED;
+  close(file);
+  if (mapping == MAP_FAILED) return;
+  madvise(mapping, 1, MADV_DONTFORK);
+  Drop();
+  mapping_ = mapping;
+  process_ = ProcessId();
+}
+
+void FileClaim::Drop() noexcept {
+  // In a forked child the address may be another's by now.
+  if (mapping_ != nullptr && process_ == ProcessId()) munmap(mapping_, 1);
+  mapping_ = nullptr;
 }
 
 NewFile::NewFile(std::string path) : path_(std::move(path)) {
@@ -149,7 +183,7 @@ bool NewFile::CommitOrYield(const std::string& other_path) {
        ++tries) {
     Sleep(std::chrono::milliseconds(1));
   }
-  const bool ours = !WrittenDuringThisRun(path_);
+  const bool ours = !WrittenDuringThisRun(path_) && !IsClaimed(path_);
   RenameTo(ours ? path_ : other_path);
   return ours;
 }

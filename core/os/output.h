@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -18,6 +19,23 @@ std::string ResolveOutputPath(const std::string& path, const char* name);
 // It is not empty, and was written after this library was loaded.
 bool WrittenDuringThisRun(const std::string& path);
 
+// Tells other processes that a file's writer still lives. It keeps no descriptor, and no child
+// inherits it. Where the file system has no locks or mappings, it tells nothing.
+class FileClaim : Immovable {
+ public:
+  FileClaim() = default;
+  ~FileClaim();
+
+  // Gives up the former claim.
+  void Take(const std::string& path) noexcept;
+
+ private:
+  void Drop() noexcept;
+
+  void* mapping_ = nullptr;
+  uint64_t process_ = 0;
+};
+
 // A file that appears whole or not at all. Errors name the path and the cause.
 class NewFile : Immovable {
  public:
@@ -27,8 +45,11 @@ class NewFile : Immovable {
   void Write(std::string_view bytes);
   // Replaces what is at the path.
   void Commit();
-  // Takes another name in the same folder if the path was WrittenDuringThisRun. True if it did not.
+  // Takes another name in the same folder if the path was WrittenDuringThisRun or has a FileClaim.
+  // True if it did not.
   bool CommitOrYield(const std::string& other_path);
+  // Until it is committed.
+  [[nodiscard]] const std::string& temporary_path() const noexcept { return temporary_; }
 
  private:
   void Close();

@@ -102,6 +102,35 @@ os.wait()
     assert sorted(map(tags, tmp_path.glob("run.pid*"))) == [["parent"], ["parent", "forked"]]
 
 
+def test_a_process_that_starts_later_leaves_the_file_of_one_that_lives(tmp_path):
+    source = """
+device = memweir.device("sim")
+fail(device)
+for _ in range(20):
+    device.allocate(1).free()
+os.closerange(3, 1000)
+subprocess.run([sys.executable, "-c", "import memweir; memweir.device('sim').allocate(1, tag='c')"])
+"""
+    run(source, tmp_path, MEMWEIR_RECORD_EVENTS="10")
+    assert events(load((tmp_path / "run.pickle").read_bytes()), "oom")
+    assert list(map(tags, tmp_path.glob("run.pid*"))) == [["c"]]
+
+
+def test_a_forked_child_does_not_keep_its_dead_parents_file_from_the_next_run(tmp_path):
+    source = """
+fail(memweir.device("sim"))
+parent = os.getpid()
+if os.fork() == 0:
+    while os.getppid() == parent:
+        os.sched_yield()
+    later = "import memweir; memweir.device('sim').allocate(1, tag='next')"
+    subprocess.run([sys.executable, "-c", later])
+os._exit(0)
+"""
+    run(source, tmp_path)
+    assert (names(tmp_path), tags(tmp_path / "run.pickle")) == (["run.pickle"], ["next"])
+
+
 @pytest.mark.parametrize(
     ("path", "before", "cause"),
     [
