@@ -70,11 +70,6 @@ def test_the_cause_is_the_first_that_holds(tmp_path, request_mib, capacity, caus
     assert (oom["cause"], figures) == (cause, [50, 30, 20, 100])
 
 
-def test_a_refusal_while_the_device_had_room_points_to_a_limit():
-    gpu = Gpu().reserve(0, 100).alloc(0, 100).oom(50, device_free=9000)
-    assert "set_per_process_memory_fraction" in str(memweir.explain(snapshot(gpu)))
-
-
 def test_many_failures_are_all_listed_and_briefly_told():
     gpu = fragmented()
     for size in range(131, 151):

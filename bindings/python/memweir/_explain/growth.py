@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from memweir._explain.levels import Levels
 from memweir._explain.moment import Holding, group_by_holder
-from memweir._trace.history import ALLOCATE, FREE, FREE_AT_ONCE, Allocation, History
+from memweir._trace.history import ALLOCATE, FREE, FREE_AT_ONCE, Allocation, History, Source
 from memweir._trace.sites import Holder
 
 # Three whole steps: the first warms up, and the last may leave results that the next would free.
@@ -19,7 +19,7 @@ _MOST_UNEVEN = 2
 class Growth:
     steps: int
     inferred: bool
-    """The file marks no steps, so they were found from the allocations that repeat."""
+    """The file does not mark these steps: they were found from the allocations that repeat."""
     bytes_per_step: int
     leaking: list[Holding]
     """What was kept, by each holder that keeps something from most steps. Empty if none does."""
@@ -27,9 +27,25 @@ class Growth:
 
 def find_growth(history: History, levels: Levels) -> Growth | None:
     """None if there are too few steps to tell."""
-    starts = history.step_starts
-    if inferred := len(starts) < _MIN_STARTS:
-        starts = [] if starts else _infer_steps(history)
+    marks = history.step_starts
+    marked = _growth(history, levels, marks, inferred=False)
+    if (marked and marked.leaking) or (marks and not _goes_on_unmarked(history)):
+        return marked
+    starts = _infer_steps(history, marks[-1] if marks else 0)
+    unmarked = _growth(history, levels, starts, inferred=True)
+    return unmarked if unmarked and unmarked.leaking else marked or unmarked
+
+
+def _goes_on_unmarked(history: History) -> bool:
+    """More than a step follows the last mark, as in an evaluation, which has no optimizer."""
+    marks = history.step_starts
+    last_step = marks[-1] - marks[-2] if len(marks) > 1 else 0
+    return history.source is not Source.TRACE and len(history.kinds) - marks[-1] > last_step
+
+
+def _growth(
+    history: History, levels: Levels, starts: list[int], *, inferred: bool
+) -> Growth | None:
     if len(starts) < _MIN_STARTS:
         return None
     steps = len(starts) - 1
@@ -66,9 +82,9 @@ def find_growth(history: History, levels: Levels) -> Growth | None:
     return Growth(steps, inferred, per_step, leaking)
 
 
-def _infer_steps(history: History) -> list[int]:
-    """A step starts at an allocation that comes back at even distances through the recording."""
-    indices = [index for index, kind in enumerate(history.kinds) if kind == ALLOCATE]
+def _infer_steps(history: History, first: int) -> list[int]:
+    """A step starts at an allocation that comes back at even distances from `first` on."""
+    indices = [index for index, kind in enumerate(history.kinds[first:], first) if kind == ALLOCATE]
     if (
         FREE_AT_ONCE not in history.kinds
         and FREE not in history.kinds

@@ -1,5 +1,6 @@
 """Memory at one moment: who holds it, where it lies, and what is lost."""
 
+import collections
 import enum
 import itertools
 from collections.abc import Iterable, Iterator
@@ -21,6 +22,8 @@ from memweir._trace.sites import Holder, Site
 
 _SMALL_PAGE = 2 << 20
 _LARGE_PAGE = 20 << 20
+_MOST_SMALL_LINES = 20
+_SMALL_SHARE = 0.02
 
 
 class Use(str, enum.Enum):
@@ -52,7 +55,7 @@ class Losses:
     rounding_bytes: int
     in_flight_bytes: int
     hole_bytes: int | None
-    """Free, but in a segment or page that is partly in use."""
+    """Free, but in a private pool, or in a segment or page that is partly in use."""
     idle_bytes: int | None
     """Free in whole segments or pages, which could be given back."""
     largest_hole_bytes: int | None
@@ -80,7 +83,12 @@ def moment_after(history: History, events: int, reserved: int | None) -> Moment:
             del in_flight[subject]
 
     holdings = group_by_holder((each.site, each.size) for each in live)
-    used = [Piece(each.address, each.block_size, each.site.holder) for each in live]
+    if joined := _join_small_lines(holdings):
+        holdings = group_by_holder((joined.get(a.site.holder, a.site), a.size) for a in live)
+    used = [
+        Piece(each.address, each.block_size, joined.get(each.site.holder, each.site).holder)
+        for each in live
+    ]
     used += [Piece(each.address, each.block_size, Use.IN_FLIGHT) for each in in_flight]
     used.sort(key=lambda piece: piece.address)
     rounding, flying = sum(map(_rounding, live)), sum(each.block_size for each in in_flight)
@@ -108,6 +116,21 @@ def group_by_holder(allocations: Iterable[tuple[Site, int]]) -> list[Holding]:
     return sorted(holdings.values(), key=lambda holding: -holding.bytes)
 
 
+def _join_small_lines(holdings: list[Holding]) -> dict[Holder, Site]:
+    """Generated code has a line for each buffer, so that only its function tells anything."""
+    small = _SMALL_SHARE * sum(each.bytes for each in holdings)
+    functions = collections.defaultdict(list)
+    for holding in holdings:
+        if holding.bytes < small:
+            functions[holding.holder.without_line()].append(holding)
+    joined: dict[Holder, Site] = {}
+    for function, lines in functions.items():
+        if len(lines) > _MOST_SMALL_LINES:
+            holder = function._replace(name=f"{function.name} ({len(lines):,} lines)")
+            joined.update((each.holder, Site(holder, each.stack)) for each in lines)
+    return joined
+
+
 def _rounding(allocation: Allocation) -> int:
     return allocation.block_size - allocation.size
 
@@ -129,6 +152,9 @@ def _free_pieces(history: History, segments: list[Segment], used: list[Piece]) -
 
 def _gap(history: History, segment: Segment, start: int, end: int) -> Iterator[Piece]:
     if start >= end:
+        return
+    if segment.private:
+        yield Piece(start, end - start, Use.HOLE)
         return
     page = _page_size(history, segment)
     first = min(start + (segment.address - start) % page, end)

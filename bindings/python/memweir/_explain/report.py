@@ -4,12 +4,12 @@ import dataclasses
 import operator
 from dataclasses import dataclass
 
-from memweir._errors import OomCause
 from memweir._explain.causes import Diagnosis, diagnose
 from memweir._explain.fit import Fit, find_fit
 from memweir._explain.growth import Growth, find_growth
 from memweir._explain.levels import Levels, compute_levels
 from memweir._explain.moment import Holding, Losses, Moment, moment_after
+from memweir._explain.private_pools import with_private_pools_held
 from memweir._explain.timeline import Timeline, thin_out
 from memweir._trace.history import History, Source
 from memweir._trace.plain_data import OnFraction
@@ -61,6 +61,10 @@ class DeviceReport:
             *("file", "device", "name", "events", "requested_bytes", "active_bytes"),
             *("reserved_bytes", "peak_requested_bytes", "peak_active_bytes", "peak_reserved_bytes"),
         )
+        replayed = (
+            *("peak_requested_bytes", "peak_reserved_bytes", "smallest_budget_bytes"),
+            *("available_bytes", "fits"),
+        )
         growth = self.growth and {
             "steps": self.growth.steps,
             "bytes_per_step": self.growth.bytes_per_step,
@@ -74,7 +78,7 @@ class DeviceReport:
             "holders": _holders(self.peak.holdings),
             "losses": dataclasses.asdict(self.peak.losses),
             "growth": growth,
-            "replay": self.fit and dataclasses.asdict(self.fit),
+            "replay": self.fit and {key: getattr(self.fit, key) for key in replayed},
             "notes": list(self.notes),
             "contradictions": list(self.contradictions),
         }
@@ -117,7 +121,8 @@ def analyse(history: History, capacity: int | None, on_progress: OnFraction) -> 
         return moment_after(history, events, reserved[events] if reserved else None)
 
     peak = moment(peak_events)
-    ooms = diagnose(history, levels, capacity or history.capacity)
+    held = with_private_pools_held(history)
+    ooms = diagnose(history, held, levels, capacity or history.capacity)
     on_progress(0.15)
     growth = None if contradictions else find_growth(history, levels)
     marked = [peak_events, *(each.events_before + 1 for each in ooms[:MOST_MARKS])]
@@ -125,10 +130,8 @@ def analyse(history: History, capacity: int | None, on_progress: OnFraction) -> 
     on_progress(0.3)
     fit = None
     if history.kinds and not contradictions:
-        available = _available(history, ooms, capacity)
-        fit = find_fit(history, available, lambda done: on_progress(0.3 + 0.7 * done))
-        if fit and any(each.failure.account and each.cause is OomCause.BUDGET for each in ooms):
-            fit = dataclasses.replace(fit, fits=False if fit.fits is False else None)
+        room = capacity if capacity or not ooms else history.budget
+        fit = find_fit(held, ooms, room, lambda done: on_progress(0.3 + 0.7 * done))
     return DeviceReport(
         file=history.path,
         source=history.source,
@@ -170,13 +173,6 @@ def _contradictions(history: History, levels: Levels) -> list[str]:
     if reserved < 0:
         return ["its events reserve more than its final segments hold"]
     return [f"{format_size(live)} is live while only {format_size(reserved)} is reserved"]
-
-
-def _available(history: History, ooms: list[Diagnosis], capacity: int | None) -> int | None:
-    known = [each.available_bytes for each in ooms if each.available_bytes is not None]
-    if known:
-        return min(known)
-    return capacity if capacity or not ooms else history.budget
 
 
 def _reserved_peak(history: History, levels: Levels) -> ReservedPeak | None:

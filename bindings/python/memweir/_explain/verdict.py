@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from memweir._errors import OomCause
-from memweir._explain.causes import Diagnosis
+from memweir._explain.causes import DRIVER_SLACK, Diagnosis
 from memweir._explain.fit import Fit
 from memweir._explain.report import DeviceReport
 from memweir._trace.formats import HOW_TO_RECORD
@@ -15,8 +15,6 @@ from memweir._units import format_size as size
 
 _FAILURES_TOLD = 3
 _NOTABLE_WASTE = 1.2
-# More than a driver keeps back, or PyTorch adds to a request.
-_DRIVER_SLACK = 256 << 20
 
 
 class Tone(str, enum.Enum):
@@ -41,7 +39,8 @@ def summary(report: DeviceReport) -> str:
     if report.contradictions:
         return "contradicts itself"
     if report.ooms:
-        return "out of memory: " + ", ".join(dict.fromkeys(str(each.cause) for each in report.ooms))
+        causes = ", ".join(dict.fromkeys(str(each.cause) for each in report.ooms))
+        return f"out of memory: {causes}{'; went on' if report.ooms[-1].allocations_after else ''}"
     if not report.events:
         return "no history"
     return "no failure" + (", but may leak" if report.growth and report.growth.leaking else "")
@@ -83,18 +82,23 @@ def _state(report: DeviceReport) -> Iterator[Finding]:
 
 def _failures(report: DeviceReport) -> Iterator[Finding]:
     """The first, and the last ones: a program that catches the error dies of the last."""
-    told = report.ooms[:1] + report.ooms[1:][1 - _FAILURES_TOLD :]
-    for each in told:
+    numbered = list(enumerate(report.ooms))
+    for number, each in numbered[:1] + numbered[1:][1 - _FAILURES_TOLD :]:
         failure = each.failure
         times = f", {failure.count:,} times" if failure.count > 1 else ""
         headline = f"Out of memory on {report.label}: {size(failure.size)} requested{times}."
         details = [*_reasons(report, each)]
         if any(failure.site.holder[1:]):
             details.append(f"Asked for by {failure.site.holder.name}.")
-        if each is told[0]:
+        if number == 0:
             details += _state_at_first_failure(report)
+        if report.fit and not report.fit.fits and report.fit.served[number]:
+            details.append("The replay on Memweir serves this request.")
         details.append(failure.advice or _advice(report, each))
-        yield Finding(Tone.BAD, f"{headline} Cause: {each.cause}.", tuple(details))
+        headline += f" Cause: {each.cause}."
+        if after := each.allocations_after:
+            headline += f" The job went on: {count(after, 'allocation')} succeeded after it."
+        yield Finding(Tone.WARNING if after else Tone.BAD, headline, tuple(details))
     if untold := report.ooms[1 : 1 - _FAILURES_TOLD]:
         causes = collections.Counter(each.cause for each in untold).most_common()
         listed = ", ".join(f"{number:,} by {cause}" for cause, number in causes)
@@ -111,22 +115,33 @@ def _reasons(report: DeviceReport, oom: Diagnosis) -> Iterator[str]:
         )
     else:
         yield f"{size(oom.live_bytes)} was live."
-    if failure.account and oom.cause is OomCause.BUDGET:
+    if oom.private_bytes:
+        yield (
+            f"Live includes {size(oom.private_bytes)} that is free in private pools, as of CUDA "
+            "graphs, which no other request can use."
+        )
+    if oom.hidden_limit:
+        yield (
+            "The device alone had room, so a limit that a snapshot does not record refused it, "
+            "such as set_per_process_memory_fraction."
+        )
+    elif failure.account and oom.cause is OomCause.BUDGET:
         yield f"The limit or reservation of the account {failure.account} refused it."
     elif oom.headroom_bytes is None:
         if failure.cause is None:
             held = "had" if oom.cause is OomCause.FRAGMENTATION else "had never"
             yield (
                 f"The file does not tell what was free, so the cause is inferred: as much {held} "
-                "fitted before. Give the device's size with --capacity to be sure."
+                "fitted before. Give the device's size with --capacity to narrow it down."
             )
+    elif failure.cause is None and failure.device_free is None:
+        yield (
+            "The file does not tell what was free, so the cause is inferred: the capacity leaves "
+            f"{size(obtainable)}, if neither a pool's limit nor another process took any of it. "
+            "The replay assumes the same."
+        )
     elif oom.cause is OomCause.FRAGMENTATION:
         yield f"{size(obtainable)} was cached or free, which is enough, but not in one piece."
-        if failure.cause is None and (failure.device_free or 0) > failure.size + _DRIVER_SLACK:
-            yield (
-                "The device alone had room, so suspect a limit that a snapshot does not record, "
-                "such as set_per_process_memory_fraction."
-            )
     elif oom.cause is OomCause.IN_FLIGHT:
         yield "Enough had been freed, but the work that used it had not finished."
     elif oom.cause is OomCause.OTHER_PROCESS:
@@ -146,7 +161,8 @@ def _state_at_first_failure(report: DeviceReport) -> Iterator[str]:
     moment = report.first_oom
     if moment is None:
         return
-    if report.ooms[0].cause is OomCause.FRAGMENTATION and moment.losses.hole_bytes:
+    oom = report.ooms[0]
+    if oom.cause is OomCause.FRAGMENTATION and moment.losses.hole_bytes and not oom.private_bytes:
         yield (
             f"{size(moment.losses.hole_bytes)} lay in holes, "
             f"the largest of {size(moment.losses.largest_hole_bytes or 0)}."
@@ -158,6 +174,12 @@ def _state_at_first_failure(report: DeviceReport) -> Iterator[str]:
 
 
 def _advice(report: DeviceReport, oom: Diagnosis) -> str:
+    if oom.hidden_limit:
+        return "Raise that limit, or hold less."
+    if oom.cause is OomCause.EXHAUSTION and (
+        oom.obtainable_bytes + oom.private_bytes >= oom.failure.size
+    ):
+        return "Capture fewer or smaller graphs, or let them share a pool."
     if oom.cause is OomCause.FRAGMENTATION and report.source is Source.PYTORCH:
         setting = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or "
         return f"Try {'' if report.is_expandable else setting}memweir.torch.install()."
@@ -180,13 +202,15 @@ def _replay(report: DeviceReport, fit: Fit) -> Finding:
     if report.in_blocks:
         pool = "Memweir with pages"
         caveat += " This device has no pages: to see it as it is, replay on sim-blocks."
+    went_on = report.ooms and report.ooms[-1].allocations_after
+    subject = "What failed" if went_on else "It"
     if fit.smallest_budget_bytes is None or fit.peak_reserved_bytes is None:
         asks = f"it asks for {size(fit.peak_requested_bytes)} at once"
-        if fit.fits is None:
+        if fit.fits is not False:
             return Finding(Tone.WARNING, f"It is too large to replay: {asks}.")
-        return Finding(Tone.BAD, f"It would not have fitted: {asks}.")
+        return Finding(Tone.BAD, f"{subject} would not have fitted: {asks}.")
     needs = f"the smallest budget that works is {size(fit.smallest_budget_bytes)}"
-    details = (
+    details: tuple[str, ...] = (
         f"With no budget, Memweir would have reserved {size(fit.peak_reserved_bytes)} for "
         f"{size(fit.peak_requested_bytes)} requested.",
         caveat,
@@ -194,9 +218,12 @@ def _replay(report: DeviceReport, fit: Fit) -> Finding:
     if fit.fits is None or fit.available_bytes is None:
         return Finding(Tone.PLAIN, f"On {pool} {needs}.", details)
     room = f"{needs}, and {size(fit.available_bytes)} was available"
+    if fit.fits and fit.smallest_budget_bytes > fit.available_bytes:
+        room = "up to each failure, the replay stays within what was available then"
+        details = (f"For the whole window, {needs}.", *details)
     if fit.fits:
         return Finding(Tone.GOOD, f"It would have fitted on {pool}: {room}.", details)
-    return Finding(Tone.BAD, f"It would not have fitted, even on {pool}: {room}.", details)
+    return Finding(Tone.BAD, f"{subject} would not have fitted, even on {pool}: {room}.", details)
 
 
 def _leak(report: DeviceReport) -> Iterator[Finding]:
@@ -234,7 +261,7 @@ def _waste(report: DeviceReport) -> Iterator[Finding]:
     if peak is None or reserved is None or not report.events or not report.peak_requested_bytes:
         return
     ratio = reserved / report.peak_requested_bytes
-    if ratio < _NOTABLE_WASTE or reserved - report.peak_requested_bytes < _DRIVER_SLACK:
+    if ratio < _NOTABLE_WASTE or reserved - report.peak_requested_bytes < DRIVER_SLACK:
         return
     idle, holes = peak.losses.idle_bytes or 0, peak.losses.hole_bytes or 0
     headline = f"Reserved peaked at {ratio:.1f} times the peak requested"
@@ -259,7 +286,7 @@ def loss_rows(report: DeviceReport) -> list[tuple[str, int, str]]:
         ("Requested", report.peak_requested_bytes, "the least that any allocator needs"),
         ("Rounding", losses.rounding_bytes, "blocks that are larger than their requests"),
         ("In flight", losses.in_flight_bytes, "freed, but a stream still uses it"),
-        ("Holes", losses.hole_bytes, "free, in segments or pages that are partly in use"),
+        ("Holes", losses.hole_bytes, "free, but cannot be given back"),
         ("Idle cache", losses.idle_bytes, "free, and could be given back"),
         ("Reserved", report.reserved_at_peak_bytes, "in all"),
     ]

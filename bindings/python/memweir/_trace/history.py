@@ -46,6 +46,8 @@ class Segment(NamedTuple):
     moved: bool = False
     """Pages that only change their address."""
     unreleasable: bool = False
+    private: bool = False
+    """In a pool of its own, as a CUDA graph's. Only the final segments tell."""
 
 
 class Figures(NamedTuple):

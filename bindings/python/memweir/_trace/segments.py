@@ -17,7 +17,8 @@ def segments_after(history: History, events: int) -> list[Segment]:
     joined: list[Segment] = []
     for segment in held:
         last = joined[-1] if joined else None
-        if last and last.paged and segment.paged and last.address + last.size == segment.address:
+        touches = last and last.address + last.size == segment.address
+        if last and touches and last.paged and segment.paged and last.private == segment.private:
             joined[-1] = last._replace(size=last.size + segment.size)
         elif segment.size:
             joined.append(segment)

@@ -14,6 +14,7 @@ _LIBRARY_FILE = re.compile(
     r"(^|(site|dist)-packages/|/pytorch/)(torch|torch_npu|memweir|numpy|cupy|numba)/"
     r"|/python/memweir/|/lib/python[0-9.]+/[a-z_]+\.py$|/torchinductor_|^<(frozen|string|eval_with_key)"
 )
+_LINE = re.compile(r"^(.*):\d+( in .*|)$")
 _PLUMBING = ("_call_impl", "_wrapped_call_impl", "decorate_context")
 _TELLING_NATIVE_NAME = re.compile(r"torch::autograd::(generated::\w+|AccumulateGrad)")
 _SETTING_UP = ("_apply", "from_pretrained", "load_state_dict", "reset_parameters")
@@ -36,6 +37,12 @@ class Holder(NamedTuple):
     site: str | None = None
     tag: str | None = None
     account: str | None = None
+
+    def without_line(self) -> "Holder":
+        if self.site is None:
+            return self
+        name, site = (_LINE.sub(r"\1\2", each) for each in (self.name, self.site))
+        return self._replace(name=name, site=site)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +72,8 @@ class Sites:
 
     def of(self, entry: dict[str, object]) -> Site:
         """`entry` is an event or a block."""
-        frames, tag, account = entry.get("frames"), entry.get("tag"), entry.get("account")
+        frames, account = entry.get("frames"), entry.get("account")
+        tag = entry.get("tag") or entry.get("user_metadata")
         site = UNKNOWN
         if frames and isinstance(frames, list | tuple):
             site = self._by_list.get(id(frames)) or self._find(frames)

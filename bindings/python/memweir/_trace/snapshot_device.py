@@ -58,7 +58,7 @@ class DeviceReader:
         history = self._history
         if segments is not None:
             self._read_segments(segments)
-            self._note_private_pools(segments)
+            self._note_private_pools()
         self._actions.update(map(_action, events))
         # PyTorch keeps one event even when it was asked for no history.
         if len(events) > 2 or self._actions.keys() & {"alloc", "oom"} or self._is_ours:
@@ -90,22 +90,20 @@ class DeviceReader:
                     used += allocation.block_size
             except ValueError as error:
                 raise _damaged(f"segment {number}", history, error) from None
-            history.final_segments.append(Segment(start, size, bool(segment.get("is_expandable"))))
+            paged = bool(segment.get("is_expandable"))
+            private = segment.get("segment_pool_id") not in (None, (0, 0), [0, 0])
+            history.final_segments.append(Segment(start, size, paged, private=private))
             if used > size and not history.contradictions:
                 history.contradictions.append(
                     f"a segment of {format_size(size)} holds {format_size(used)} of blocks"
                 )
 
-    def _note_private_pools(self, segments: list[Entry]) -> None:
-        private = sum(
-            fields.number(each, "total_size")
-            for each in segments
-            if each.get("segment_pool_id") not in (None, (0, 0), [0, 0])
-        )
-        if private:
+    def _note_private_pools(self) -> None:
+        if private := sum(each.size for each in self._history.final_segments or () if each.private):
             self._history.notes.append(
-                f"{format_size(private)} is in private pools, as of CUDA graphs, which keep even "
-                "their free blocks. Those count as cache here, and a replay reuses them."
+                f"{format_size(private)} is in private pools, as of CUDA graphs. Other requests "
+                "cannot use their free blocks, which count as holes, and as live in a failure and "
+                "in the replay."
             )
 
     def _blocks_in_use(self, segment: Entry, address: int) -> Iterator[tuple[Allocation, bool]]:

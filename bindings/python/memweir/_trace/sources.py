@@ -24,25 +24,29 @@ _RANK_FILE = re.compile(r"(?i)(\.(pickle|pkl|json|csv)|\.dev\d+(\.\w+)?|snapshot
 _PARSING_SHARE = 0.6
 
 
-def find_files(path: str) -> list[str]:
-    """The file itself; or a folder's ranks, in order; or those of the folders just inside it."""
+def _find_files(path: str) -> list[list[str]]:
+    """The file itself; or a folder's ranks, in order, and then those of the folders inside it."""
     if not os.path.isdir(path):  # noqa: PTH112  Path.is_dir raises for some paths.
-        return [path]
-    try:
-        for pattern in ("*", "*/*"):
+        return [[path]]
+    depths: list[list[str]] = []
+    for pattern in ("*", "*/*"):
+        try:
             found = [
                 str(each)
                 for each in Path(path).glob(pattern)
                 if _RANK_FILE.search(each.name) and not each.name.startswith(".") and each.is_file()
             ]
-            if found:
-                return sorted(
-                    found, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(12), name)
-                )
-    except OSError as error:
-        raise TraceError(path, None, f"cannot be read: {error.strerror}") from error
-    cause = "the folder has no .pickle, .pkl, .json, .csv or .devN file: name the file itself"
-    raise TraceError(path, None, cause)
+        except OSError as error:
+            if depths:
+                break
+            raise TraceError(path, None, f"cannot be read: {error.strerror}") from error
+        if found:
+            found.sort(key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(12), name))
+            depths.append(found)
+    if not depths:
+        cause = "the folder has no .pickle, .pkl, .json, .csv or .devN file: name the file itself"
+        raise TraceError(path, None, cause)
+    return depths
 
 
 def read_file(path: str, on_progress: OnFraction) -> Contents:
@@ -102,7 +106,9 @@ class Ranks:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.files = find_files(path)
+        depths = _find_files(path)
+        self.files = [file for files in depths for file in files]
+        self._num_nearest = len(depths[0])
         self.sizes = [max(_size(each), 1) for each in self.files]
         self.skipped: list[str] = []
         """Why each file that could not be read was not. One killed rank must not hide the rest."""
@@ -110,8 +116,10 @@ class Ranks:
     def read(self, on_progress: OnFraction) -> Iterator[tuple[Contents, OnFraction]]:
         """Gives each file's histories, and a function for the progress of the work on them."""
         total, before = sum(self.sizes), 0
-        errors = []
-        for file, size in zip(self.files, self.sizes, strict=True):
+        errors: list[TraceError] = []
+        for number, (file, size) in enumerate(zip(self.files, self.sizes, strict=True)):
+            if number == self._num_nearest and len(errors) < number:
+                return  # The folders inside count only if nothing beside them could be read.
 
             def part(first: float, before: int = before, size: int = size) -> OnFraction:
                 return lambda done: on_progress((before + size * (first + done / 2)) / total)
@@ -125,7 +133,7 @@ class Ranks:
                 yield histories, part(0.5)
             before += size
         if len(errors) == len(self.files):
-            raise errors[0]
+            raise errors[self._num_nearest % len(errors)]  # The deepest are the likely ranks.
 
 
 def no_such_device(path: str, wanted: int | None, present: Iterable[int]) -> TraceError:
