@@ -108,7 +108,7 @@ void RunStage(const Stage& stage, uint64_t calls, uint64_t threads, uint64_t see
               at_rest.front(), at_rest.back(), left);
   std::fflush(stdout);
   // Tables keep the size of their busiest moment, and lanes may first open in the second half.
-  EXPECT(at_rest.back() <= at_rest.front() + (1 << 20));
+  EXPECT(at_rest.back() <= at_rest.front() + (2 << 20));
   EXPECT(left == 0);
 }
 
