@@ -62,3 +62,21 @@ def test_exit_is_clean(program, times):
     for _ in range(times):
         result = run_python(PROGRAMS[program])
         assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_callback_under_way_may_finish_before_exit():
+    """Else the idle-release thread is stranded in it, and the exit waits seconds for that."""
+    result = run_python("""
+        import threading, time, memweir
+        dev = memweir.device("sim", idle_release_ms=1)
+        entered = threading.Event()
+        def sink(record):
+            if threading.current_thread() is not threading.main_thread() and not entered.is_set():
+                entered.set()
+                time.sleep(0.1)
+                print("finished", flush=True)
+        dev.add_log_sink(sink)
+        dev.allocate("1GiB").free()
+        entered.wait()
+    """)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "finished\n", "")

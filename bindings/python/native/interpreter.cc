@@ -8,7 +8,9 @@ namespace memweir::python {
 namespace {
 
 std::atomic<bool> callbacks_stopped = false;
-std::atomic<int> callbacks_entering = 0;  // Past the check of the flag, and waiting for the GIL.
+// The interpreter would never let these finish, and the library's exit would then wait for its
+// idle-release thread in vain.
+std::atomic<int> callbacks_under_way = 0;
 
 // `step` calls only C, so the one thing that can unwind out of it is pthread_exit.
 template <typename Step>
@@ -29,13 +31,12 @@ WithoutGil::~WithoutGil() {
 }
 
 CallbackScope::CallbackScope() {
-  ++callbacks_entering;
+  ++callbacks_under_way;
   if (!callbacks_stopped) {
     gil_ = SleepIfShutDown([] { return PyGILState_Ensure(); });
     PyErr_Fetch(&error_type_, &error_value_, &error_traceback_);
     entered_ = true;
   }
-  --callbacks_entering;
 }
 
 CallbackScope::~CallbackScope() {
@@ -43,6 +44,7 @@ CallbackScope::~CallbackScope() {
     PyErr_Restore(error_type_, error_value_, error_traceback_);
     PyGILState_Release(gil_);
   }
+  --callbacks_under_way;
 }
 
 PyObject* CallFromLibrary(PyObject* callable, PyObject* arguments) {
@@ -53,7 +55,7 @@ void StopCallbacks() {
   callbacks_stopped = true;
   // Bounded, because a forked child inherits the count but not the threads that would lower it.
   constexpr int kMaxWaitMs = 1000;
-  for (int waited_ms = 0; callbacks_entering > 0 && waited_ms < kMaxWaitMs; ++waited_ms) {
+  for (int waited_ms = 0; callbacks_under_way > 0 && waited_ms < kMaxWaitMs; ++waited_ms) {
     const WithoutGil unlocked;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
