@@ -8,7 +8,8 @@ template <class Args, class Use>
 void WithBuffer(const Args& args, const Use& use) {
   const bool by_handle = args.buffer != nullptr;
   const Handle handle = by_handle ? Unwrap(args.buffer) : Unwrap(args.device);
-  const Access pool(handle, by_handle ? Access::kBuffer : Access::kDevice, Access::Shelves::kKept);
+  const Access pool(handle, by_handle ? Access::kBuffer : Access::kDevice,
+                    Access::Purpose::kAllocateOrFree);
   Buffers& buffers = pool->buffers();
   use(*pool, by_handle ? buffers.ByKey(KeyOf(handle)) : buffers.ByAddress(args.address),
       pool.KeyHere(Unwrap(args.stream), Access::kStream));
@@ -60,7 +61,7 @@ void FillNewRegion(Pool& pool, BufferKey key, MW_Region& region) {
 
 void Device_Allocate(MW_Device_Allocate_Args& args) {
   CheckRegion(args.region);
-  Access pool(Unwrap(args.device), Access::kDevice, Access::Shelves::kKept);
+  Access pool(Unwrap(args.device), Access::kDevice, Access::Purpose::kAllocateOrFree);
   pool.RunNoCallbacks(args.cached_only);
   if (pool->buffers().watched()) [[unlikely]] {
     pool->state().watcher->NoteCaller();

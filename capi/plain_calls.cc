@@ -27,7 +27,7 @@ void Deliver(Grant grant, MW_Device_Allocate_Args& args) {
   args.address = grant.address;
 }
 
-[[gnu::noinline]] MW_Error* CallInCrowd(MW_Device_Allocate_Args* args) noexcept {
+[[gnu::noinline, gnu::flatten]] MW_Error* CallInCrowd(MW_Device_Allocate_Args* args) noexcept {
   const Grant grant =
       AllocateInCrowd(Unwrap(args->device), args->size, Unwrap(args->stream), args->cached_only);
   if (!grant) return CallGenerally(args);
@@ -35,17 +35,13 @@ void Deliver(Grant grant, MW_Device_Allocate_Args& args) {
   return nullptr;
 }
 
-[[gnu::noinline]] MW_Error* CallInCrowd(MW_Buffer_Free_Args* args) noexcept {
+[[gnu::noinline, gnu::flatten]] MW_Error* CallInCrowd(MW_Buffer_Free_Args* args) noexcept {
   return FreeInCrowd(Unwrap(args->buffer), Unwrap(args->stream)) ? nullptr : CallGenerally(args);
 }
 
-}  // namespace
-
-template <>
-[[gnu::flatten]] MW_Error* EntryPoint(MW_Device_Allocate_Args* args) noexcept {
-  if (!IsPlain(args)) return CallGenerally(args);
-  DeviceSlot& slot = device_slots[SlotOf(Unwrap(args->device))];
-  if (!LockAlone(slot)) return CallInCrowd(args);
+// These are apart from the entry points, so that a call that goes another way saves no registers.
+[[gnu::noinline, gnu::flatten]] MW_Error* CallAlone(MW_Device_Allocate_Args* args,
+                                                    DeviceSlot& slot) noexcept {
   const Grant grant = AllocateAlone(slot, Unwrap(args->device), args->size, Unwrap(args->stream));
   if (!grant) {
     slot.mutex.unlock();
@@ -56,14 +52,27 @@ template <>
   return nullptr;
 }
 
+[[gnu::noinline, gnu::flatten]] MW_Error* CallAlone(MW_Buffer_Free_Args* args,
+                                                    DeviceSlot& slot) noexcept {
+  const bool freed = FreeAlone(slot, Unwrap(args->buffer), Unwrap(args->stream));
+  slot.mutex.unlock();
+  return freed ? nullptr : CallGenerally(args);
+}
+
+}  // namespace
+
+template <>
+[[gnu::flatten]] MW_Error* EntryPoint(MW_Device_Allocate_Args* args) noexcept {
+  if (!IsPlain(args)) return CallGenerally(args);
+  DeviceSlot& slot = device_slots[SlotOf(Unwrap(args->device))];
+  return LockAlone(slot) ? CallAlone(args, slot) : CallInCrowd(args);
+}
+
 template <>
 [[gnu::flatten]] MW_Error* EntryPoint(MW_Buffer_Free_Args* args) noexcept {
   if (!IsPlain(args)) return CallGenerally(args);
   DeviceSlot& slot = device_slots[SlotOf(Unwrap(args->buffer))];
-  if (!LockAlone(slot)) return CallInCrowd(args);
-  const bool freed = FreeAlone(slot, Unwrap(args->buffer), Unwrap(args->stream));
-  slot.mutex.unlock();
-  return freed ? nullptr : CallGenerally(args);
+  return LockAlone(slot) ? CallAlone(args, slot) : CallInCrowd(args);
 }
 
 }  // namespace memweir::capi

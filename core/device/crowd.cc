@@ -7,13 +7,14 @@ namespace memweir {
 namespace {
 
 // A thread that only reads the figures now and then makes no crowd.
-constexpr int32_t kMeetingsToGather = 64;
-constexpr uint32_t kLongestGap = 1024;  // In allocations, between two of those meetings.
-constexpr int32_t kMeetingsAfterDispersal = 1 << 16;
-constexpr uint16_t kCalmCallsToLeave = 4096;
+constexpr int32_t kMeetingsToGather = 16;
+constexpr uint32_t kLongestGap = 1 << 17;  // In allocations, between two of those meetings.
+constexpr int32_t kMeetingsAfterDispersal = 4096;
+constexpr uint16_t kCalmCallsToLeave = 16384;
 // A lending and its recall cost about as much as this many calls save.
-constexpr uint64_t kCallsWorthLending = 4;
-constexpr uint16_t kPauseAfterPoorLending = 16;
+constexpr uint64_t kCallsWorthLending = 64;
+constexpr uint16_t kPoorLendingsToLeave = 64;
+constexpr int kPausesAwaitingLending = 256;
 
 }  // namespace
 
@@ -28,7 +29,15 @@ size_t Crowd::OwnLane() noexcept {
   return own;
 }
 
-void Crowd::Recall(Pool& pool) noexcept {
+bool Crowd::AwaitLending(size_t lane, const os::Mutex& devices) const noexcept {
+  for (int pauses = 0; pauses < kPausesAwaitingLending; ++pauses) {
+    if (!gathered() || !devices.held()) break;
+    os::Pause();
+  }
+  return lent(lane);
+}
+
+void Crowd::Recall(Pool& pool, bool for_lane_call) noexcept {
   const Lanes::Set lent = state_.load(std::memory_order_relaxed) & ~kGathered;
   if (lent == 0) return;
   state_.store(kGathered, std::memory_order_relaxed);
@@ -37,7 +46,11 @@ void Crowd::Recall(Pool& pool) noexcept {
   }
   const Lanes::Service service = pool.lanes().Recall();
   if (service.lanes > 1) calm_calls_ = 0;
-  if (service.calls < kCallsWorthLending) pause_ = kPauseAfterPoorLending;
+  if (service.calls >= kCallsWorthLending) {
+    if (poor_lendings_ != 0) --poor_lendings_;
+  } else if (!for_lane_call && ++poor_lendings_ == kPoorLendingsToLeave) {
+    Disperse();
+  }
 }
 
 void Crowd::NoteCall(bool met_another, uint64_t num_allocs) noexcept {
@@ -52,9 +65,7 @@ void Crowd::NoteCall(bool met_another, uint64_t num_allocs) noexcept {
 }
 
 void Crowd::Lend(Pool& pool) noexcept {
-  if (pause_ != 0) {
-    --pause_;
-  } else if (gathered() && pool.can_use_lanes() && pool.state().pins == 0) {
+  if (gathered() && pool.can_use_lanes() && pool.state().pins == 0) {
     state_.store(kGathered | pool.lanes().Lend(), std::memory_order_release);
   }
 }
@@ -67,7 +78,7 @@ void Crowd::Disperse() noexcept {
 void Crowd::Reset() noexcept {
   state_.store(0, std::memory_order_relaxed);
   meetings_ = 0;
-  calm_calls_ = pause_ = 0;
+  calm_calls_ = poor_lendings_ = 0;
 }
 
 }  // namespace memweir

@@ -24,8 +24,14 @@ class Crowd {
     return ((state_.load(std::memory_order_acquire) >> lane) & 1U) != 0;
   }
 
+  // While another thread has the lanes recalled, waits a moment for it to lend them again: queuing
+  // for the device's lock would only recall them once more. Returns whether this one is lent.
+  [[nodiscard]] bool AwaitLending(size_t lane, const os::Mutex& devices) const noexcept;
+
   // These are called under the device's lock.
-  void Recall(Pool& pool) noexcept;
+  // A call that a lane could have served recalls them only while they warm up or a peak rises. If
+  // other calls keep ending the lendings early, the crowd is better off taking turns.
+  void Recall(Pool& pool, bool for_lane_call) noexcept;
   void NoteCall(bool met_another, uint64_t num_allocs) noexcept;
   void Lend(Pool& pool) noexcept;
   // For a pool that cannot use lanes now. It takes a long while for the next crowd to gather.
@@ -44,7 +50,7 @@ class Crowd {
   int32_t meetings_ = 0;            // Recent ones, until the crowd has gathered.
   uint32_t last_meeting_ = 0;       // The pool's count of allocations then.
   uint16_t calm_calls_ = 0;         // Since the last meeting.
-  uint16_t pause_ = 0;              // Calls to let pass before the next lending.
+  uint16_t poor_lendings_ = 0;      // Less the good ones since.
 };
 
 }  // namespace memweir

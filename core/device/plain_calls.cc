@@ -1,21 +1,19 @@
 #include "core/device/plain_calls.h"
 
-#include <mutex>
-
 namespace memweir {
 namespace {
 
 // Runs `call` with the lanes recalled, and lends them again if it has served.
 template <class Call>
-[[gnu::noinline]] auto WithRecall(Handle handle, Access::Kind kind, Key stream, bool no_callbacks,
-                                  const Call& call) noexcept {
+auto WithRecall(Handle handle, Access::Kind kind, Access::Purpose purpose, Key stream,
+                bool no_callbacks, const Call& call) noexcept {
   DeviceSlot& slot = device_slots[SlotOf(handle)];
   decltype(call(*slot.pool, slot.crowd)) result{};
   const bool gathered = slot.crowd.gathered();
   if (!gathered && slot.PlainDevice() == 0) return result;
   const bool met_another = !gathered || slot.mutex.held();
   try {
-    Access pool(handle, kind, Access::Shelves::kKept);
+    Access pool(handle, kind, purpose);
     pool.RunNoCallbacks(no_callbacks);
     if (slot.references == 0 || !pool->can_use_lanes()) {
       slot.crowd.Reset();
@@ -32,41 +30,23 @@ template <class Call>
 
 }  // namespace
 
-Grant AllocateInCrowd(Handle device, Bytes size, Handle stream, bool cached_only) noexcept {
-  if (!NullOrBeside(stream, device)) return {};
-  DeviceSlot& slot = device_slots[SlotOf(device)];
-  const size_t lane = Crowd::OwnLane();
+Grant AllocateWithRecall(Handle device, Bytes size, Key stream, bool cached_only) noexcept {
   const bool small = size <= Lanes::kLargestRequest;
-  if (small && slot.crowd.lent(lane)) {
-    const std::scoped_lock lock(Crowd::LockOf(lane));
-    if (slot.crowd.lent(lane) && slot.key == KeyOf(device)) {
-      const Grant grant = slot.pool->lanes().TryAllocate(lane, size, KeyOf(stream));
-      if (grant) return grant;
-    }
-  }
-  return WithRecall(
-      device, Access::kDevice, KeyOf(stream), cached_only, [&](Pool& pool, Crowd& crowd) {
-        if (!small || !crowd.gathered())
-          return pool.TryAllocate(size, static_cast<uint32_t>(stream));
-        const Grant grant = pool.AllocateInLane(lane, size, KeyOf(stream), cached_only);
-        if (!grant && !cached_only) crowd.Disperse();
-        return grant;
-      });
+  const auto allocate = [&](Pool& pool, Crowd& crowd) {
+    if (!small || !crowd.gathered()) return pool.TryAllocate(size, static_cast<uint32_t>(stream));
+    const Grant grant = pool.AllocateInLane(Crowd::OwnLane(), size, stream, cached_only);
+    if (!grant && !cached_only) crowd.Disperse();
+    return grant;
+  };
+  const auto purpose = small ? Access::Purpose::kLaneCall : Access::Purpose::kAllocateOrFree;
+  return WithRecall(device, Access::kDevice, purpose, stream, cached_only, allocate);
 }
 
-bool FreeInCrowd(Handle buffer, Handle stream) noexcept {
-  if (!NullOrBeside(stream, buffer)) return false;
-  DeviceSlot& slot = device_slots[SlotOf(buffer)];
-  if (const size_t lane = LaneOf(KeyOf(buffer)); lane < Lanes::kCount && slot.crowd.lent(lane)) {
-    const std::scoped_lock lock(Crowd::LockOf(lane));
-    if (slot.crowd.lent(lane) && slot.pool->lanes().TryFree(lane, KeyOf(buffer), KeyOf(stream))) {
-      return true;
-    }
-  }
-  return WithRecall(buffer, Access::kBuffer, KeyOf(stream), false,
-                    [&](Pool& pool, Crowd& /*crowd*/) {
-                      return pool.TryFree(KeyOf(buffer), static_cast<uint32_t>(stream));
-                    });
+bool FreeWithRecall(Handle buffer, Key stream) noexcept {
+  const auto free = [&](Pool& pool, Crowd& /*crowd*/) {
+    return pool.TryFree(KeyOf(buffer), static_cast<uint32_t>(stream));
+  };
+  return WithRecall(buffer, Access::kBuffer, Access::Purpose::kLaneCall, stream, false, free);
 }
 
 }  // namespace memweir

@@ -80,10 +80,13 @@ class Access : Immovable {
   static constexpr Kind kHook{"hook", false};
   static constexpr Kind kMeasurement{"measurement", false};
 
-  // Allocating and freeing can do without clearing the pool's shelves.
-  enum class Shelves : uint8_t { kCleared, kKept };
+  enum class Purpose : uint8_t {
+    kAny,
+    kAllocateOrFree,  // These can do without clearing the pool's shelves.
+    kLaneCall,        // One of those that a lane could have served.
+  };
 
-  Access(Handle handle, Kind kind, Shelves shelves = Shelves::kCleared)
+  Access(Handle handle, Kind kind, Purpose purpose = Purpose::kAny)
       : slot_(device_slots[SlotOf(handle)]), handle_(handle) {
     slot_.mutex.lock();
     if (slot_.pool == nullptr ||
@@ -94,9 +97,9 @@ class Access : Immovable {
     slot_.plain_device.store(0, std::memory_order_relaxed);
     slot_.quiet_stream = 0;
     if (slot_.crowd.gathered()) [[unlikely]] {
-      slot_.crowd.Recall(*slot_.pool);
+      slot_.crowd.Recall(*slot_.pool, purpose == Purpose::kLaneCall);
     }
-    if (shelves == Shelves::kCleared && slot_.pool->has_shelved()) slot_.pool->ClearShelves();
+    if (purpose == Purpose::kAny && slot_.pool->has_shelved()) slot_.pool->ClearShelves();
   }
 
   ~Access() {

@@ -18,7 +18,9 @@ void Futex(std::atomic<uint32_t>& word, int operation, uint32_t value,
   errno = callers_errno;
 }
 
-void Pause() {
+}  // namespace
+
+void Pause() noexcept {
 #ifdef __x86_64__
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -26,12 +28,11 @@ void Pause() {
 #endif
 }
 
-}  // namespace
-
 void Mutex::LockContended() noexcept {
-  // A warm call holds the mutex for less time than going to sleep takes.
-  for (int spin = 0; spin < 100; ++spin) {
-    Pause();
+  // A warm call holds the mutex for less time than going to sleep takes. But moving a pool's state
+  // to another core takes ten calls' time, so a waiter looks seldom, and the holder makes a run.
+  for (int pauses = 32; pauses <= 512; pauses *= 2) {
+    for (int pause = 0; pause < pauses; ++pause) Pause();
     uint32_t seen = state_.load(std::memory_order_relaxed);
     if (seen == kOpen && state_.compare_exchange_weak(seen, kHeld, std::memory_order_acquire))
       return;

@@ -8,10 +8,13 @@ namespace memweir::os {
 
 using Clock = std::chrono::steady_clock;
 
+// One turn of a spinning wait.
+void Pause() noexcept;
+
 // Inline when uncontended, which std::mutex is not, and with no state that a fork could strand.
 class Mutex {
  public:
-  bool try_lock() noexcept {
+  [[gnu::always_inline]] bool try_lock() noexcept {
     uint32_t expected = kOpen;
     return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
   }
@@ -27,7 +30,7 @@ class Mutex {
     }
   }
 
-  void unlock() noexcept {
+  [[gnu::always_inline]] void unlock() noexcept {
     if (state_.exchange(kOpen, std::memory_order_release) == kAwaited) [[unlikely]] {
       WakeOne();
     }

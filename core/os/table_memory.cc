@@ -8,6 +8,7 @@ namespace memweir::os {
 namespace {
 
 constexpr Bytes kHugePage = 2 * kMiB;
+constexpr std::align_val_t kCacheLine{64};
 
 class TableResource final : public std::pmr::memory_resource {
   // The old table is copied into this much at once, so huge pages add nothing to what is resident.
@@ -15,7 +16,7 @@ class TableResource final : public std::pmr::memory_resource {
 
   void* do_allocate(size_t size, size_t /*alignment*/) override {
     const Bytes huge = FilledAtOnce(size);
-    if (huge == 0) return ::operator new(size);
+    if (huge == 0) return ::operator new(size, kCacheLine);
     size = AlignUp(size, PageSize());
     const Address address = ReserveAddresses(size, kHugePage);
     if (address == 0) throw std::bad_alloc();
@@ -28,7 +29,7 @@ class TableResource final : public std::pmr::memory_resource {
 
   void do_deallocate(void* memory, size_t size, size_t /*alignment*/) override {
     if (FilledAtOnce(size) == 0) {
-      ::operator delete(memory);
+      ::operator delete(memory, kCacheLine);
     } else {
       ReleaseAddresses(reinterpret_cast<Address>(memory), AlignUp(size, PageSize()));
     }

@@ -23,8 +23,7 @@ void Placement::AddRecords(size_t records) {
 }
 
 void Placement::Lease(Spares& spares) {
-  // New records lie together, so two editors share few cache lines. Old ones bound the table.
-  if (spares_.count < std::max(kRecordsAtOnce, ranges_.size() / 3 * 2)) AddRecords(kRecordsAtOnce);
+  Reserve(kRecordsAtOnce);
   for (size_t n = 0; n < kRecordsAtOnce; ++n) {
     spares.Return(ranges_.data(), spares_.Take(ranges_.data()));
   }

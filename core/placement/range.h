@@ -59,6 +59,7 @@ struct Range {
     Tenant tenant;
     IdleObject idle_object;
   };
+  uint64_t padding = 0;  // To a cache line, which two threads' records must not share.
 
   [[nodiscard]] Address end() const { return address + size; }
   [[nodiscard]] bool spans_alone() const { return below == 0 && above == 0; }
@@ -70,6 +71,6 @@ struct Range {
     return Padding(alignment) + wanted <= size;
   }
 };
-static_assert(sizeof(Range) == 56);
+static_assert(sizeof(Range) == 64);
 
 }  // namespace memweir

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/pool/usable_cache.h"
+#include "core/pool/plain_path.h"
 
 namespace memweir {
 namespace {
 
 constexpr Bytes kChunkBytes = kMiB;
+constexpr Bytes kSmallestChunk = 2 * Lanes::kLargestRequest;  // If no whole one is idle.
 // Speed is bought with growth only while memory is plentiful, and little lies idle.
 constexpr Bytes kLeastHeadroomForChunk = 64 * kMiB;
 constexpr Bytes kIdleThatIsLittle = 32 * kMiB;  // Or a sixteenth of what is in use.
@@ -20,57 +21,6 @@ void Lanes::ForEachOpen(const Visitor& visit) {
   for (Set rest = open_; rest != 0; rest &= rest - 1) {
     visit(*lanes_[static_cast<size_t>(std::countr_zero(rest))]);
   }
-}
-
-[[gnu::always_inline]] inline RangeId Lanes::Take(Lane& lane, Bytes size) noexcept {
-  Placement& placement = state_.placement;
-  if (size <= Shelf::kLargest) {
-    if (const RangeId id = lane.shelf.Take(placement, size)) return id;
-  }
-  if (lane.spares.count == 0) return 0;
-  const RangeId id = placement.Find(lane.list, size, kQuantum);
-  if (id != 0) EditorOf(lane).TakeLowest(id, size);
-  return id;
-}
-
-Grant Lanes::TryAllocate(size_t index, Bytes requested, Key stream) noexcept {
-  Lane& lane = *lanes_[index];
-  Tally& tally = lane.tally;
-  const Bytes size = RoundRequest(requested);
-  if (size > tally.active_room || requested > tally.requested_room) return {};
-  if (stream != 0 && state_.streams.FindOpen(stream) == nullptr) return {};
-  RangeId id = Take(lane, size);
-  if (id == 0) [[unlikely]] {
-    ClearShelf(lane);
-    id = Take(lane, size);
-    if (id == 0) return {};
-  }
-  tally.active_room -= size;
-  tally.requested_room -= requested;
-  tally.largest = std::max(tally.largest, size);
-  Range& range = state_.placement[id];
-  range.generation = GenerationInLane(index, buffers_.next_generation() + tally.allocs++);
-  range.tenant = {.requested = requested, .stream = static_cast<uint32_t>(stream)};
-  return {.key = Buffers::KeyOf(range, id), .address = range.address};
-}
-
-bool Lanes::TryFree(size_t index, BufferKey key, Key stream) noexcept {
-  Lane& lane = *lanes_[index];
-  const RangeId id = Buffers::Find(state_.placement, key);
-  Range& range = state_.placement[id];
-  if (id == 0 || range.kind != lane.kind || (range.tenant.holder | range.tenant.extras) != 0 ||
-      !state_.streams.Idle(range.tenant.stream)) {
-    return false;
-  }
-  if (stream != 0 && (state_.streams.FindOpen(stream) == nullptr || !state_.streams.Idle(stream))) {
-    return false;
-  }
-  lane.tally.active_room += range.size;
-  lane.tally.requested_room += range.tenant.requested;
-  ++lane.tally.frees;
-  range.generation = Range::kNoBuffer;
-  if (range.size > Shelf::kLargest || !lane.shelf.Put(range, id)) EditorOf(lane).PutBack(id, 0);
-  return true;
 }
 
 bool Lanes::Prepare(size_t index, Bytes requested) {
@@ -130,12 +80,20 @@ bool Lanes::LittleIsIdle() noexcept {
   return idle < little;
 }
 
+RangeId Lanes::FindRoomForChunk() noexcept {
+  Placement& placement = state_.placement;
+  for (;;) {
+    RangeId id = placement.Find(state_.idle()[kSmall], kChunkBytes, kQuantum);
+    if (id == 0) id = placement.Find(state_.idle()[kSmall], kSmallestChunk, kQuantum);
+    if (id == 0 || placement[id].kind == 0) return id;
+    // A lane's memory, which has come here by way of a stream's cache.
+    placement.PutBack(placement.TakeWhole(id), state_.idle_by_kind[placement[id].kind][kSmall]);
+  }
+}
+
 RangeId Lanes::CutChunk(Backing& backing) {
   Placement& placement = state_.placement;
-  const auto find = [&] {
-    return placement.FindThoroughly(state_.idle()[kSmall], kChunkBytes, kQuantum);
-  };
-  if (find() == 0 && LittleIsIdle()) {
+  if (FindRoomForChunk() == 0 && LittleIsIdle()) {
     Want want{.size = kChunkBytes};
     {
       const Unlocked unlocked(state_);
@@ -143,7 +101,7 @@ RangeId Lanes::CutChunk(Backing& backing) {
     }
     want.headroom = want.device.headroom();
     // Steps that only bring pages home or reserve addresses may come before the one that grows.
-    for (int step = 0; step < 3 && find() == 0; ++step) {
+    for (int step = 0; step < 3 && FindRoomForChunk() == 0; ++step) {
       // A reservation may have been made while the lock was dropped.
       if (want.headroom < kLeastHeadroomForChunk || buffers_.accounts().unspent() != 0) break;
       if (!backing.Supply(want).ok()) break;
@@ -151,11 +109,10 @@ RangeId Lanes::CutChunk(Backing& backing) {
   }
   MakeRoom(chunks_);
   placement.Reserve(3);
-  const RangeId id = find();
+  const RangeId id = FindRoomForChunk();
   if (id == 0) return 0;
-  // A stream's cache may have brought a whole chunk to the idle list.
-  if (placement[id].kind != 0) return placement.TakeWhole(id);
-  chunks_.push_back(placement.Fence(placement.CarveAligned(id, kChunkBytes, kQuantum)));
+  const Bytes size = std::min(placement[id].size, kChunkBytes);
+  chunks_.push_back(placement.Fence(placement.CarveAligned(id, size, kQuantum)));
   return placement[chunks_.back().lower].above;
 }
 
@@ -191,6 +148,11 @@ Lanes::Service Lanes::Recall() noexcept {
 
 void Lanes::ClearShelf(Lane& lane) noexcept {
   lane.shelf.Clear(state_.placement, [&](RangeId id) { EditorOf(lane).PutBack(id, 0); });
+}
+
+[[gnu::noinline]] RangeId Lanes::ClearShelfAndTake(Lane& lane, Bytes size) noexcept {
+  ClearShelf(lane);
+  return Take(lane, size);
 }
 
 void Lanes::ClearShelves() noexcept {

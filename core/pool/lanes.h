@@ -26,9 +26,10 @@ class Lanes : Immovable {
 
   Lanes(PoolState& state, Buffers& buffers) : state_(state), buffers_(buffers) {}
 
-  // For a lane that is lent, under its lock alone. They change nothing if they refuse.
-  Grant TryAllocate(size_t index, Bytes requested, Key stream) noexcept;
-  bool TryFree(size_t index, BufferKey key, Key stream) noexcept;
+  // For a lane that is lent, under its lock alone. They change nothing if they refuse. They are
+  // defined in plain_path.h.
+  inline Grant TryAllocate(size_t index, Bytes requested, Key stream) noexcept;
+  inline bool TryFree(size_t index, BufferKey key, Key stream) noexcept;
 
   // The rest is under the pool's lock. This opens the lane, and says if it can serve the request.
   bool Prepare(size_t index, Bytes requested);
@@ -50,12 +51,14 @@ class Lanes : Immovable {
   bool Dissolve() noexcept;
 
  private:
+  // Of one lending.
   struct Tally {
     Bytes active_room = 0;
     Bytes requested_room = 0;
     Bytes largest = 0;
     uint64_t allocs = 0;
     uint64_t frees = 0;
+    Key idle_stream = 0;  // The last that was found so. Streams stand still while lanes are lent.
   };
   struct alignas(128) Lane {
     Tally tally;
@@ -69,10 +72,13 @@ class Lanes : Immovable {
   ListEditor EditorOf(Lane& lane) noexcept {
     return state_.placement.Edit(lane.list, lane.spares, lane.scratch);
   }
-  RangeId Take(Lane& lane, Bytes size) noexcept;
+  inline bool IsNullOrIdle(Tally& tally, Key stream) const noexcept;
+  inline RangeId Take(Lane& lane, Bytes size) noexcept;
+  RangeId ClearShelfAndTake(Lane& lane, Bytes size) noexcept;
   void ClearShelf(Lane& lane) noexcept;
   RangeId TakeEmptyChunk() noexcept;
   bool LittleIsIdle() noexcept;
+  RangeId FindRoomForChunk() noexcept;
   RangeId CutChunk(Backing& backing);
   template <class Visitor>
   void ForEachOpen(const Visitor& visit);

@@ -77,7 +77,7 @@ class Caller : Immovable {
 bool FromLane(Grant grant) { return LaneOf(grant.key) < Lanes::kCount; }
 
 Bytes DrawSize(std::mt19937_64& random) {
-  const uint64_t bits = random() % 200 == 0 ? 23 : 8 + (random() % 10);
+  const uint64_t bits = random() % 1000 == 0 ? 23 : 8 + (random() % 10);
   return 1 + (random() % (Bytes{1} << bits));
 }
 
@@ -207,7 +207,7 @@ TEST_CASE("A lane refuses a stale handle, and leaves a busy stream's free to the
   CHECK_THROWS_AS(caller.Free(first.key), Error);
 
   caller.Pool()->Submit(stream, 0);
-  for (int i = 0; i < 100; ++i) caller.Free(caller.Allocate(5000).key);
+  caller.Free(caller.Allocate(5000).key);
   REQUIRE(caller.slot().crowd.lent(LaneOf(second.key)));
   caller.Free(second.key);
   const Grant third = caller.Allocate(1000);
@@ -252,10 +252,10 @@ TEST_CASE("The pool does not grow for one lane while another has much to spare")
   CHECK(caller.counters().reserved.peak() <= caller.counters().active.peak() + (40 * kMiB));
 }
 
-TEST_CASE("A crowd disperses once one thread is left") {
+TEST_CASE("A crowd disperses when large requests keep recalling the lanes") {
   const Caller caller("sim");
   caller.Gather();
-  for (int i = 0; i < 5000; ++i) {
+  for (int i = 0; i < 100; ++i) {
     caller.Free(caller.Allocate(1000).key);
     caller.Free(caller.Allocate(kMiB).key);
   }
