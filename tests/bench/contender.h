@@ -50,8 +50,12 @@ struct Footprint {
   uint64_t blocks = 0;
 };
 
+// Whether the caller fills in a new struct for each request, as the targets assume.
+enum class Structs : uint8_t { kFresh, kKept };
+
 // The trace must outlive the contender.
-std::unique_ptr<Replayer> MakeMemweir(const Trace& trace, SharedDevice device);
+std::unique_ptr<Replayer> MakeMemweir(const Trace& trace, SharedDevice device,
+                                      Structs structs = Structs::kFresh);
 std::unique_ptr<Replayer> MakeMimalloc(const Trace& trace);
 std::unique_ptr<Replayer> MakeVma(const Trace& trace);
 

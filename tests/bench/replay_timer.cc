@@ -29,6 +29,7 @@ Trace ReadTrace(std::istream& input) {
 std::vector<Entry> EnterContenders(const Trace& trace, bool on_host) {
   std::vector<Entry> entries;
   entries.emplace_back("sim", MakeMemweir(trace, OpenPrivately("sim")));
+  entries.emplace_back("kept", MakeMemweir(trace, OpenPrivately("sim"), Structs::kKept));
   const SharedDevice recorded = OpenPrivately("sim");
   MW_CALL(Device_Record, .device = recorded.get());
   entries.emplace_back("recorded", MakeMemweir(trace, recorded));

@@ -21,6 +21,11 @@ def set_rows(traces: Set) -> Iterator[Row]:
     yield from _blocks_rows(traces)
     yield from _speed_rows(traces, "sim", "vma", target=5)
     times = [m.ns_per_pair for m in traces]
+    if "vma" in times[0]:
+        speedups = ratios(_by_round(times, "vma"), _by_round(times, "kept"))
+        yield at_least(
+            "sim, one struct kept for all requests: times as fast as VMA", speedups, None
+        )
     slowdowns = ratios(_by_round(times, "recorded"), _by_round(times, "sim"))
     yield at_most("sim: time while recording / without", slowdowns, 1.3)
     on_host = [m for m in traces if "host" in m.ns_per_pair]
