@@ -112,6 +112,7 @@ class CallersProvider final : public TerminalProvider {
     memory.handle = block.address != 0 ? block.address : addresses_.Next(memory);
     if (memory.handle != 0 && memory.handle % memory.alignment == 0) return status;
     backend_.deallocate_block(backend_.user_context, &block);
+    if (block.address == 0) return Status::OutOfMemory("there are no addresses of that alignment");
     return Status::Failed("the back end's allocate_block gave an address that is not aligned");
   }
 

@@ -89,8 +89,9 @@ class RegionDriver : Immovable {
 // aligned address is an aligned offset too. They are never reused.
 class InventedAddresses {
  public:
-  // 0 once they have run out.
+  // 0 once they have run out, and for an alignment that would soon use them up.
   Address Next(const Physical& block) noexcept {
+    if (block.alignment > 64 * kGiB) return 0;
     const Bytes alignment = std::max(std::bit_ceil(block.size), block.alignment);
     Address next = next_.load();
     for (;;) {

@@ -224,5 +224,12 @@ TEST_CASE("A back end's callbacks may call back in") {
   CHECK(calls == 3);
 }
 
+TEST_CASE("An absurd alignment does not use up the addresses that we invent") {
+  ON_DEVICES("vulkan:0", kOwnBackend);
+  const Device device = Device::Private(name);
+  for (int i = 0; i < 3; ++i) (void)device.TryAllocate(1000, {.alignment = uint64_t{1} << 62U});
+  CHECK(device.TryAllocate(40 * kMiB).message() == "");
+}
+
 }  // namespace
 }  // namespace memweir::test
