@@ -113,6 +113,12 @@ uint64_t Refusals() { return plan.refusals; }
 Spared::Spared() { ++plan.spared; }
 Spared::~Spared() { --plan.spared; }
 
+void* AllocateForLibrary(void* /*context*/, size_t size) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return TryAllocate(reinterpret_cast<const void*>(library.start), size);
+}
+void FreeForLibrary(void* /*context*/, void* memory) { Release(memory); }
+
 int64_t LiveBytes() { return live; }
 int64_t TakePeak() { return peak.exchange(live); }
 

@@ -2,6 +2,7 @@
 // replaces operator new. The program's own allocations, and a driver's, are left alone.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "core/base/scope.h"
@@ -19,6 +20,10 @@ class Spared : Immovable {
   Spared();
   ~Spared();
 };
+
+// For MW_HostAllocator. Without one, a large table of records is mapped, and so not seen here.
+void* AllocateForLibrary(void* context, size_t size);
+void FreeForLibrary(void* context, void* memory);
 
 int64_t LiveBytes();
 // The most that was live since the last call.

@@ -85,7 +85,10 @@ void RunStage(const Stage& stage, uint64_t calls, uint64_t threads, uint64_t see
   subject.spare_lanes = stage.mix != Mix::kEverything;
   Choices choices(seed);
   Caller caller(choices);
-  subject.Open(caller, kOk);
+  const MW_HostAllocator counted{.struct_size = MW_HostAllocator_STRUCT_SIZE,
+                                 .allocate = heap::AllocateForLibrary,
+                                 .deallocate = heap::FreeForLibrary};
+  subject.Open(caller, kOk, &counted);
   heap::TakePeak();
 
   const uint64_t rounds = 2 * std::clamp<uint64_t>(calls / 10'000, 1, 10);

@@ -15,15 +15,15 @@ Subject::~Subject() {
   EXPECT(backend_.regions == 0);
 }
 
-bool Subject::Open(Caller& caller, Outcomes outcomes) {
+bool Subject::Open(Caller& caller, Outcomes outcomes, const MW_HostAllocator* bookkeeping) {
   std::vector<const char*> settings;
   settings.reserve(settings_.size());
   for (const std::string& setting : settings_) settings.push_back(setting.c_str());
   const MW_Backend callbacks = backend_.Callbacks(kind == "own objects");
-  const auto opened =
-      ATTEMPT(outcomes, Device_Open, .name = kind.c_str(), .settings = settings.data(),
-              .num_settings = settings.size(), .is_private = true,
-              .backend = kind.starts_with("own") ? &callbacks : nullptr);
+  const auto opened = ATTEMPT(
+      outcomes, Device_Open, .name = kind.c_str(), .settings = settings.data(),
+      .num_settings = settings.size(), .is_private = true,
+      .backend = kind.starts_with("own") ? &callbacks : nullptr, .bookkeeping = bookkeeping);
   device = opened ? opened->device : nullptr;
   return device != nullptr;
 }

@@ -46,7 +46,7 @@ class Subject : Immovable {
   // Everything has ended, and the pool has let go of all that it was lent.
   ~Subject();
 
-  bool Open(Caller& caller, Outcomes outcomes);
+  bool Open(Caller& caller, Outcomes outcomes, const MW_HostAllocator* bookkeeping = nullptr);
 
   // The contract's identities. They hold at any moment, under any concurrency.
   MW_Device_Stats_Args CheckIdentities() const;

@@ -49,12 +49,13 @@ TEST_CASE("Threads that come and go leave nothing behind", "[threads]") {
     CHECK(device.Stats().requested_bytes == kAtOnce * 1000);
     return stress::heap::LiveBytes();
   };
-  // Lanes open at any time, but their number is fixed. What is kept for each thread never stops.
-  int64_t heap = generations(100);
+  // Lanes open at any time, so the heap may grow by steps; but they are few, and so are the steps.
+  // Whatever was kept for each thread would at least double from each stretch to the next.
+  int64_t heap = generations(25);
   bool steady = false;
-  for (int stretch = 0; stretch < 50 && !steady; ++stretch) {
-    const int64_t before = std::exchange(heap, generations(100));
-    steady = heap <= before;
+  for (int count = 25; count <= 3200 && !steady; count *= 2) {
+    const int64_t before = std::exchange(heap, generations(count));
+    steady = count >= 100 && heap <= before;
   }
   CHECK(steady);
   bequests.clear();
