@@ -48,9 +48,13 @@ void Crowd::Recall(Pool& pool, bool for_lane_call) noexcept {
   if (service.lanes > 1) calm_calls_ = 0;
   if (service.calls >= kCallsWorthLending) {
     if (poor_lendings_ != 0) --poor_lendings_;
-  } else if (!for_lane_call && ++poor_lendings_ == kPoorLendingsToLeave) {
-    Disperse();
+  } else if (!for_lane_call) {
+    NotePoorLending();
   }
+}
+
+void Crowd::NotePoorLending() noexcept {
+  if (gathered() && ++poor_lendings_ == kPoorLendingsToLeave) Disperse();
 }
 
 void Crowd::NoteCall(bool met_another, uint64_t num_allocs) noexcept {

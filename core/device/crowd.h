@@ -33,6 +33,7 @@ class Crowd {
   // other calls keep ending the lendings early, the crowd is better off taking turns.
   void Recall(Pool& pool, bool for_lane_call) noexcept;
   void NoteCall(bool met_another, uint64_t num_allocs) noexcept;
+  void NotePoorLending() noexcept;
   void Lend(Pool& pool) noexcept;
   // For a pool that cannot use lanes now. It takes a long while for the next crowd to gather.
   void Disperse() noexcept;

@@ -20,7 +20,11 @@ auto WithRecall(Handle handle, Access::Kind kind, Access::Purpose purpose, Key s
     } else {
       slot.crowd.NoteCall(met_another, pool->state().counters.num_allocs);
     }
-    if (!pool->takes_plain_calls() || (stream != 0 && !pool->NoteIfQuiet(stream))) return result;
+    if (!pool->takes_plain_calls()) return result;
+    if (stream != 0 && !pool->NoteIfQuiet(stream)) {
+      slot.crowd.NotePoorLending();
+      return result;
+    }
     result = call(*pool, slot.crowd);
     if (result && slot.references != 0) slot.crowd.Lend(*pool);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the general way reports it.
