@@ -65,7 +65,7 @@ need_linters() {
 
 run_check() {
   start_clang_tidy
-  run_test
+  ./dev test
   run_lint
 }
 

@@ -32,7 +32,7 @@ def device(name: str, **settings: Setting) -> Device:
 
 
 def open_device(name: str, *, vulkan: VulkanHandles | None = None, **settings: Setting) -> Device:
-    """A pool of the caller's own, which takes only `record` and `check` from the environment.
+    """A pool of the caller's own, which takes only recording and checking from the environment.
 
     The settings are `budget`, `mode`, `park_timeout_ms`, `idle_release_ms`, `track_failures`,
     `min_block_size`, `max_block_size`, `max_block_count`, `nearest_multiple`, `record`,

@@ -54,7 +54,7 @@ public object Memweir {
         device(name, mapOf(*settings))
 
     /**
-     * A pool of the caller's own, which takes only `record` and `check` from the environment.
+     * A pool of the caller's own, which takes only recording and checking from the environment.
      *
      * Settings have their names of the C interface, as `"budget"` or `"park_timeout_ms"`. A value
      * is an integer, a boolean, text such as `"1GiB"`, or null for the default. With [vulkan], a
