@@ -5,14 +5,12 @@ namespace {
 
 #define MW_ENTRY(name, last) .MW_##name = EntryPoint<MW_##name##_Args>,
 
-// NOLINTBEGIN(bugprone-sizeof-expression): a last field may well be a pointer.
 constexpr MW_Api kApi = {.struct_size = MW_Api_STRUCT_SIZE,
                          .version = {.struct_size = MW_Api_Version_STRUCT_SIZE,
                                      .major_version = MW_API_MAJOR,
                                      .minor_version = MW_API_MINOR},
                          .release = MEMWEIR_RELEASE,
                          MW_FOR_EACH_FUNCTION(MW_ENTRY)};
-// NOLINTEND(bugprone-sizeof-expression)
 
 }  // namespace
 }  // namespace memweir::capi

@@ -172,12 +172,13 @@ MW_Error* Call(void (*body)(Args&), Args* args, size_t least, const char* name) 
 }
 
 // The general way into a function: it checks the struct, and turns what is thrown into an error.
+// NOLINTBEGIN(bugprone-macro-parentheses, bugprone-sizeof-expression): a field may be a pointer.
 #define MW_DEFINE(name, last)                                                             \
   [[gnu::noinline]] inline MW_Error* CallGenerally(MW_##name##_Args* args) noexcept {     \
     return Call(name, args, MW_STRUCT_SIZE(MW_##name##_Args, last), "MW_" #name "_Args"); \
   }
-// NOLINTNEXTLINE(bugprone-sizeof-expression): a last field may well be a pointer.
 MW_FOR_EACH_FUNCTION(MW_DEFINE)
+// NOLINTEND(bugprone-macro-parentheses, bugprone-sizeof-expression)
 #undef MW_DEFINE
 
 // What the table points to. Two functions try a shorter way first (plain_calls.cc).

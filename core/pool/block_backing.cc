@@ -186,10 +186,8 @@ Bytes BlockBacking::Trim(Bytes keep, Overshoot overshoot) {
   return released;
 }
 
-Bytes BlockBacking::ReleaseEmpty(Bytes wanted, Overshoot overshoot, const MemoryKind* like) {
-  const LeaveToRelease leave(state_);
-  if (!leave.granted()) return 0;
-  Placement& placement = state_.placement;
+std::vector<RangeId> BlockBacking::EmptyBlocks(const MemoryKind* like) const {
+  const Placement& placement = state_.placement;
   std::vector<RangeId> empty;
   for (const MemoryKind kind : state_.kinds) {
     if (like != nullptr && state_.traits.heap_of[kind] != state_.traits.heap_of[*like]) continue;
@@ -200,6 +198,14 @@ Bytes BlockBacking::ReleaseEmpty(Bytes wanted, Overshoot overshoot, const Memory
     }
   }
   std::ranges::stable_sort(empty, {}, [&](RangeId id) { return placement[id].size; });
+  return empty;
+}
+
+Bytes BlockBacking::ReleaseEmpty(Bytes wanted, Overshoot overshoot, const MemoryKind* like) {
+  const LeaveToRelease leave(state_);
+  if (!leave.granted()) return 0;
+  Placement& placement = state_.placement;
+  std::vector<RangeId> empty = EmptyBlocks(like);
 
   // Largest first, which takes the fewest calls.
   std::map<Address, Physical> leaving;

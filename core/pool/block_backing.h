@@ -44,7 +44,8 @@ class BlockBacking final : public Backing {
   [[nodiscard]] Shape ShapeFor(const Want& want) const;
   RangeId TakeDedicated(const Want& want);
   Status AddBlock(Shape shape, Want& want);
-  // With `like`, only blocks of that kind's heap.
+  // Smallest first. With `like`, these two take only blocks of that kind's heap.
+  [[nodiscard]] std::vector<RangeId> EmptyBlocks(const MemoryKind* like) const;
   Bytes ReleaseEmpty(Bytes wanted, Overshoot overshoot = Overshoot::kAllowed,
                      const MemoryKind* like = nullptr);
 

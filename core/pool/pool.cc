@@ -16,6 +16,17 @@ Bytes SizeMultiple(const PoolConfig& config, Bytes step) {
                   config.nearest_multiple != 0 ? std::lcm(step, config.nearest_multiple) : step);
 }
 
+void CheckBlockLimits(const PoolConfig& config) {
+  if (config.blocks.max_size != 0 && config.nearest_multiple != 0 &&
+      SizeMultiple(config, kQuantum) > config.blocks.max_size) {
+    throw Error(Code::kInvalidArgument,
+                "nearest_multiple contradicts max_block_size: nothing would fit");
+  }
+  if (config.blocks.min_size > config.budget) {
+    throw Error(Code::kInvalidArgument, "min_block_size contradicts the budget, which is smaller");
+  }
+}
+
 void CheckReserveFits(Bytes reserve, Bytes limit) {
   if (reserve <= limit) return;
   throw Error(Code::kInvalidArgument, "an account's limit (" + FormatBytes(limit) +
@@ -85,14 +96,7 @@ std::unique_ptr<Backing> Pool::ChooseBacking() {
     async_ = backing.get();
     return backing;
   }
-  if (config_.blocks.max_size != 0 && config_.nearest_multiple != 0 &&
-      SizeMultiple(config_, kQuantum) > config_.blocks.max_size) {
-    throw Error(Code::kInvalidArgument,
-                "nearest_multiple contradicts max_block_size: nothing would fit");
-  }
-  if (config_.blocks.min_size > config_.budget) {
-    throw Error(Code::kInvalidArgument, "min_block_size contradicts the budget, which is smaller");
-  }
+  CheckBlockLimits(config_);
   if (config_.mode != PoolMode::kBlocks && !config_.blocks.any()) {
     Status status = Status::Failed("the device has no virtual memory");
 

@@ -64,7 +64,10 @@ class Ring {
   }
   void TimeNextEvent() noexcept { stop_ = next_; }
 
-  [[nodiscard]] Event* newest() const { return next_ != events_.get() ? next_ - 1 : nullptr; }
+  [[nodiscard]] bool EndsWith(Event::Kind kind) const {
+    return next_ != events_.get() && newest().kind == kind;
+  }
+  [[nodiscard]] Event& newest() const { return *(next_ - 1); }
   [[nodiscard]] size_t capacity() const { return capacity_; }
   [[nodiscard]] uint64_t count() const {
     return (laps_ * capacity_) + static_cast<uint64_t>(next_ - events_.get());

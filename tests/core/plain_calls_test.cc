@@ -90,8 +90,8 @@ struct Model {
 
   void Add(Grant grant, Bytes size) {
     const auto above = ends.lower_bound(grant.address);
-    overlaps += (above != ends.end() && above->first < grant.address + size) ||
-                (above != ends.begin() && std::prev(above)->second > grant.address);
+    if (above != ends.end() && above->first < grant.address + size) ++overlaps;
+    if (above != ends.begin() && std::prev(above)->second > grant.address) ++overlaps;
     ends[grant.address] = grant.address + size;
     live.push_back({grant, size});
     counters.CountBegun(size, RoundRequest(size));

@@ -1,6 +1,7 @@
 """Failure handlers and log sinks."""
 
 import gc
+import signal
 import time
 import weakref
 
@@ -67,7 +68,11 @@ def test_an_exception_in_a_handler_is_reported(sim, unraisable):
     assert [type(error) for error in unraisable] == [ZeroDivisionError]
 
 
-def test_ctrl_c_in_a_hook_reaches_the_program(sim):
+def test_ctrl_c_in_a_hook_reaches_the_program(sim, request):
+    # A shell's background job starts with the signal ignored.
+    former = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, former))
+
     def interrupted(record):
         hook.remove()
         raise KeyboardInterrupt

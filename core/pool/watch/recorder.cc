@@ -85,10 +85,9 @@ void Recorder::Began(RangeId id) noexcept {
 
 void Recorder::Deactivated(RangeId id) noexcept {
   const Range& range = placement_[id];
-  if (Event* last = ring_.newest(); last != nullptr && last->kind == Kind::kFreeRequested &&
-                                    !last->wrapped && range.arena <= kStitched &&
-                                    last->address == range.address) {
-    last->kind = Kind::kFreed;
+  if (ring_.EndsWith(Kind::kFreeRequested) && !ring_.newest().wrapped && range.arena <= kStitched &&
+      ring_.newest().address == range.address) {
+    ring_.newest().kind = Kind::kFreed;
   } else {
     AddBuffer(id, Kind::kFreeCompleted);
   }
@@ -118,10 +117,9 @@ void Recorder::Failed(const Error& error, Account* account, std::string_view tag
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it goes without a tag.
   }
   // A retry loop must not push its own cause out of the ring.
-  if (Event* last = ring_.newest();
-      last != nullptr && last->kind == Kind::kFailed && last->requested == failure.requested &&
-      last->cause == failure.cause && last->holder == failure.holder) {
-    ++last->size;
+  if (ring_.EndsWith(Kind::kFailed) && ring_.newest().requested == failure.requested &&
+      ring_.newest().cause == failure.cause && ring_.newest().holder == failure.holder) {
+    ++ring_.newest().size;
     return;
   }
   ring_.TimeNextEvent();
