@@ -38,7 +38,7 @@ namespace memweir {
   state_.counters.active.Subtract(range.size);
   if (Rarely(range.arena == kStitched)) {
     backing_->Unstitch(id, state_.idle(), 0, 0);
-  } else if (range.size > Shelf::kLargest || range.kind != 0 || range.arena != kSmall ||
+  } else if (range.size > largest_shelved_ || range.kind != 0 || range.arena != kSmall ||
              !shelf_.Put(range, id)) {
     placement.PutBackIdle(id, state_.idle_by_kind[range.kind][range.arena]);
   }

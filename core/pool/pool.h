@@ -255,7 +255,7 @@ class Pool : Immovable {
   // 0 if nothing fits. It uses up records as Placement::CarveAligned does.
   [[gnu::always_inline]] RangeId TakeIdle(Bytes size, Bytes alignment, MemoryKind kind) noexcept {
     Placement& placement = state_.placement;
-    if (size <= Shelf::kLargest && alignment == kQuantum && kind == 0) {
+    if (size <= largest_shelved_ && alignment == kQuantum && kind == 0) {
       if (const RangeId id = shelf_.Take(placement, size)) return id;
     }
     const ListId list = state_.idle_by_kind[kind][ArenaFor(size)];
@@ -297,6 +297,8 @@ class Pool : Immovable {
   Recycler recycler_;
   References references_;
   DriverStreams driver_streams_{state_, buffers_, recycler_, references_};
+  // CUDA's frees are never plain, and a simulated device must place buffers exactly as CUDA does.
+  const Bytes largest_shelved_ = state_.traits.stream_ordered ? 0 : Shelf::kLargest;
   Shelf shelf_;
   Lanes lanes_{state_, buffers_};
   KnownFits known_fits_;

@@ -2,6 +2,7 @@
 //
 // Output: JSON, with figures for each round, for each "workload allocator".
 #include <malloc.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <barrier>
@@ -20,11 +21,33 @@ namespace {
 using test::kKiB;
 using test::kMiB;
 
+// Keeps this thread on one of the CPUs that it may use. A turn is so short that the scheduler would
+// otherwise leave both threads on the same one.
+class OnOwnCpu {
+ public:
+  explicit OnOwnCpu(int index) {
+    sched_getaffinity(0, sizeof allowed_, &allowed_);
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+      if (!CPU_ISSET(cpu, &allowed_) || index-- != 0) continue;
+      cpu_set_t one{};
+      CPU_SET(cpu, &one);
+      sched_setaffinity(0, sizeof one, &one);
+    }
+  }
+  OnOwnCpu(const OnOwnCpu&) = delete;
+  OnOwnCpu& operator=(const OnOwnCpu&) = delete;
+  ~OnOwnCpu() { sched_setaffinity(0, sizeof allowed_, &allowed_); }
+
+ private:
+  cpu_set_t allowed_{};
+};
+
 // The second thread lives as long as the first, as a server's would.
 class TwoThreads final : public Contender {
  public:
   TwoThreads(std::unique_ptr<Contender> first, std::unique_ptr<Contender> second)
       : first_(std::move(first)), second_(std::move(second)), thread_([this] {
+          const OnOwnCpu pinned(1);
           for (turn_.arrive_and_wait(); !ending_; turn_.arrive_and_wait()) {
             second_->RunPass();
             turn_.arrive_and_wait();
@@ -38,6 +61,7 @@ class TwoThreads final : public Contender {
   }
 
   void RunPass() override {
+    const OnOwnCpu pinned(0);
     turn_.arrive_and_wait();
     first_->RunPass();
     turn_.arrive_and_wait();

@@ -7,7 +7,7 @@
 namespace memweir::bench {
 namespace {
 
-constexpr int kWarmUpPasses = 10;
+constexpr int kWarmUpTurns = 10;
 constexpr int kRounds = 11;
 // A short trace is repeated within a turn, or the clock and cold caches would be what is measured.
 constexpr size_t kLeastPairsPerTurn = 20'000;
@@ -45,7 +45,7 @@ void PrintFigures(const char* name, const std::vector<Entry>& entries,
 
 void TimeRounds(std::vector<Entry>& entries, size_t pairs_per_pass) {
   for (Entry& entry : entries) {
-    for (int pass = 0; pass < kWarmUpPasses; ++pass) entry.contender->RunPass();
+    for (int turn = 0; turn < kWarmUpTurns; ++turn) TimeTurn(*entry.contender, pairs_per_pass);
   }
   for (int round = 0; round < kRounds; ++round) {
     for (Entry& entry : entries) {

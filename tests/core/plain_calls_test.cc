@@ -219,7 +219,7 @@ TEST_CASE("A lane refuses a stale handle, and leaves a busy stream's free to the
 
 TEST_CASE("What shelves and lanes keep serves a request for the whole budget") {
   const bool crowded = GENERATE(false, true);
-  const Caller caller("sim", "budget=128MiB");
+  const Caller caller(crowded ? "sim" : "host", "budget=128MiB");
   if (crowded) caller.Gather();
   std::vector<Grant> small(4000);
   for (Grant& grant : small) grant = caller.Allocate(3000);
