@@ -23,8 +23,11 @@ void Placement::AddRecords(size_t records) {
 }
 
 void Placement::Lease(Spares& spares) {
-  Reserve(kRecordsAtOnce);
-  for (size_t n = 0; n < kRecordsAtOnce; ++n) {
+  // New records lie together, so one core's prefetcher seldom takes another's. Old ones are used
+  // only to bound the table.
+  if (spares_.count < std::max(kRecordsInLease, ranges_.size() / 3 * 2))
+    AddRecords(kRecordsInLease);
+  for (size_t n = 0; n < kRecordsInLease; ++n) {
     spares.Return(ranges_.data(), spares_.Take(ranges_.data()));
   }
 }

@@ -148,6 +148,7 @@ class Placement {
  private:
   static constexpr int kProbes = 6;
   static constexpr size_t kRecordsAtOnce = 64;
+  static constexpr size_t kRecordsInLease = 256;
 
   void AddRecords(size_t records);
   [[nodiscard]] const char* BrokenInvariantOf(RangeId id) const;
