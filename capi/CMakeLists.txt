@@ -18,6 +18,7 @@ add_library(memweir SHARED
   heap.cc
   recording.cc
   region.cc
+  sharing.cc
   statistics.cc
   stream.cc)
 add_library(memweir::memweir ALIAS memweir)

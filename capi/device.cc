@@ -41,7 +41,8 @@ To ConvertVulkan(const From& from) {
           .buffer_device_address = from.buffer_device_address,
           .memory_budget = from.memory_budget,
           .external_memory_host = from.external_memory_host,
-          .memory_priority = from.memory_priority};
+          .memory_priority = from.memory_priority,
+          .external_memory_fd = from.external_memory_fd};
 }
 
 template <class Struct>

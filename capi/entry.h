@@ -165,9 +165,9 @@ MW_Holder ToHolder(const HolderTotal& total);
   X(Executable_Allocation, donated)                             \
   X(Executable_GetCompiledMemoryStats, host_temp_size_in_bytes) \
   X(Executable_Load, native_stream)                             \
-  X(Heap_Create, heap)                                          \
+  X(Heap_Create, shareable)                                     \
   X(Heap_Close, heap)                                           \
-  X(Heap_Stats, asleep)                                         \
+  X(Heap_Stats, shareable)                                      \
   X(Device_Heaps, user_context)                                 \
   X(Device_DefaultConfig, nearest_multiple)                     \
   X(Device_DriverHeaps, user_context)                           \
@@ -176,7 +176,9 @@ MW_Holder ToHolder(const HolderTotal& total);
   X(Heap_Sleep, parking)                                        \
   X(Heap_Wake, parking)                                         \
   X(Buffer_Resize, parking)                                     \
-  X(Device_Residency, asleep_bytes)
+  X(Device_Residency, imported_bytes)                           \
+  X(Buffer_Share, token_size)                                   \
+  X(Device_OpenShared, size)
 
 template <class Args>
 struct Function;

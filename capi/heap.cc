@@ -6,7 +6,8 @@
 namespace memweir::capi {
 namespace {
 
-void FillHeapStats(const MemoryFigures& figures, bool asleep, MW_Heap_Stats_Args& stats) {
+void FillHeapStats(const Heap& heap, MW_Heap_Stats_Args& stats) {
+  const MemoryFigures& figures = heap.figures();
   stats.active_bytes = figures.active.current;
   stats.requested_bytes = figures.requested.current;
   stats.reserved_bytes = figures.reserved.current;
@@ -19,7 +20,8 @@ void FillHeapStats(const MemoryFigures& figures, bool asleep, MW_Heap_Stats_Args
   stats.num_oom = figures.num_oom;
   stats.overflow_bytes = figures.overflow.current;
   stats.asleep_bytes = figures.asleep;
-  stats.asleep = asleep;
+  stats.asleep = heap.asleep();
+  stats.shareable = heap.backing().shareable();
 }
 
 // The key 0 would name the default heap, which a caller's handle never does.
@@ -32,7 +34,7 @@ Key KeyOfHeap(const Access& device, MW_Heap* heap) {
 void Heap_Create(MW_Heap_Create_Args& args) {
   const char* name = Required(args.name, "name");
   const Access device(Unwrap(args.device), Access::kDevice);
-  args.heap = Wrap<MW_Heap>(device.HandleFor(device->CreateHeap(name)));
+  args.heap = Wrap<MW_Heap>(device.HandleFor(device->CreateHeap(name, args.shareable)));
 }
 
 void Heap_Close(MW_Heap_Close_Args& args) {
@@ -58,30 +60,23 @@ void Heap_Stats(MW_Heap_Stats_Args& args) {
   const Access device(Unwrap(args.heap), Access::kHeap);
   const Heap& heap = device->heap(KeyOfHeap(device, args.heap));
   args.name = heap.name.c_str();
-  FillHeapStats(heap.figures(), heap.asleep(), args);
+  FillHeapStats(heap, args);
 }
 
 void Device_Heaps(MW_Device_Heaps_Args& args) {
   MW_HeapVisitor* visit = Required(args.visitor, "visitor");
-  struct Listed {
-    Handle handle;
-    std::string name;
-    MemoryFigures figures;
-    bool asleep;
-  };
-  std::vector<Listed> heaps;
+  std::vector<std::pair<std::string, MW_Heap_Stats_Args>> heaps;
   {
     const Access device(Unwrap(args.device), Access::kDevice);
     for (const Key key : device->OpenHeaps()) {
-      const Heap& heap = device->heap(key);
-      heaps.push_back({device.HandleFor(key), heap.name, heap.figures(), heap.asleep()});
+      MW_Heap_Stats_Args stats{.struct_size = MW_Heap_Stats_Args_STRUCT_SIZE,
+                               .heap = Wrap<MW_Heap>(device.HandleFor(key))};
+      FillHeapStats(device->heap(key), stats);
+      heaps.emplace_back(device->heap(key).name, stats);
     }
   }
-  for (const Listed& heap : heaps) {
-    MW_Heap_Stats_Args stats{.struct_size = MW_Heap_Stats_Args_STRUCT_SIZE,
-                             .heap = Wrap<MW_Heap>(heap.handle),
-                             .name = heap.name.c_str()};
-    FillHeapStats(heap.figures, heap.asleep, stats);
+  for (auto& [name, stats] : heaps) {
+    stats.name = name.c_str();
     visit(args.user_context, &stats);
   }
 }

@@ -41,12 +41,16 @@ void Device_Stats(MW_Device_Stats_Args& args) {
 
 void Device_Residency(MW_Device_Residency_Args& args) {
   const Access device(Unwrap(args.device), Access::kDevice);
-  if (!args.counters_only) device->ReleaseLeftovers();
+  if (!args.counters_only) {
+    if (device->counters().imported != 0) device->UpdateFigures();
+    device->ReleaseLeftovers();
+  }
   const Counters& counters = device->counters();
   args.overflow_bytes = counters.overflow.current;
   args.peak_overflow_bytes = counters.overflow.peak();
   args.overflow_limit_bytes = device->config().overflow;
   args.asleep_bytes = counters.asleep;
+  args.imported_bytes = counters.imported;
 }
 
 void Device_DriverHeaps(MW_Device_DriverHeaps_Args& args) {

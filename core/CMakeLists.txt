@@ -6,6 +6,7 @@ add_library(memweir_core STATIC
   accounting/logging_provider.cc
   accounting/measurements.cc
   accounting/out_of_memory.cc
+  backends/host/host_exporter.cc
   backends/host/host_footprint.cc
   backends/host/host_provider.cc
   backends/sim/sim_provider.cc
@@ -48,11 +49,14 @@ add_library(memweir_core STATIC
   heap/rounding.cc
   heap/sleeping.cc
   heap/slow_path.cc
+  os/descriptor.cc
   os/device_lock.cc
   os/file.cc
   os/mutex.cc
   os/output.cc
   os/process.cc
+  os/shared_file.cc
+  os/socket.cc
   os/swap_file.cc
   os/system_memory.cc
   os/table_memory.cc
@@ -79,9 +83,15 @@ add_library(memweir_core STATIC
   region/adopt.cc
   region/contents.cc
   region/defragmenter.cc
+  region/lender.cc
   region/movable_buffers.cc
   region/references.cc
   region/resizer.cc
+  share/borrower.cc
+  share/connection.cc
+  share/opening.cc
+  share/server.cc
+  share/token.cc
   stream/native_streams.cc
   stream/streams.cc
   trace/format.cc
@@ -104,6 +114,7 @@ if(MEMWEIR_VULKAN_INCLUDE_DIR)
     backends/vulkan/blocks.cc
     backends/vulkan/context.cc
     backends/vulkan/device_facts.cc
+    backends/vulkan/exporter.cc
     backends/vulkan/memory_types.cc
     backends/vulkan/objects.cc
     backends/vulkan/queue.cc
@@ -123,8 +134,10 @@ if(TARGET memweir_cuda_headers)
     backends/cuda/copier.cc
     backends/cuda/driver.cc
     backends/cuda/event_line.cc
+    backends/cuda/exporter.cc
     backends/cuda/gpu_provider.cc
     backends/cuda/host_pages.cc
+    backends/cuda/mapping.cc
     backends/cuda/page_support.cc
     backends/cuda/peers.cc
     backends/cuda/pinned_provider.cc

@@ -21,4 +21,9 @@ set_target_properties(custom_backend PROPERTIES C_EXTENSIONS OFF)
 target_link_libraries(custom_backend PRIVATE memweir)
 add_test(NAME example_custom_backend COMMAND custom_backend)
 
+# The JVM's tests run it, as one of three languages that pass a buffer on.
+add_executable(open_shared open_shared.c)
+set_target_properties(open_shared PROPERTIES C_EXTENSIONS OFF)
+target_link_libraries(open_shared PRIVATE memweir)
+
 add_subdirectory(vulkan)

@@ -25,6 +25,7 @@ pybind11_add_module(memweir_python NO_EXTRAS
   native/replay_binding.cc
   native/replay_pattern.cc
   native/replay_streams.cc
+  native/sharing.cc
   native/statistics.cc
   native/termination.cc
   native/transfer.cc

@@ -81,7 +81,8 @@ struct MemoryFigures : BufferFigures {
 struct Counters : MemoryFigures {
   Bytes largest_allocation = 0;
   Bytes wrapped = 0;
-  Bytes pending = 0;  // These pooled bytes are freed but still active.
+  Bytes imported = 0;  // This part of the wrapped bytes is other processes' memory.
+  Bytes pending = 0;   // These pooled bytes are freed but still active.
   Bytes unreleasable = 0;
   uint64_t pending_buffers = 0;
   uint64_t unplaced_buffers = 0;  // These are empty or wrapped, and live or pending.

@@ -78,9 +78,9 @@ Status LoggingProvider::Unmap(Address address, Bytes size) noexcept {
              {.memory_calls = 1});
 }
 
-Status LoggingProvider::Move(Address from, Address to, Bytes size) noexcept {
-  const uint64_t pages = size / traits().granularity;
-  return Log(ProviderDecorator::Move(from, to, size), {"move", to, size},
+Status LoggingProvider::Move(Address from, Address to, const PageRef& run) noexcept {
+  const uint64_t pages = run.size / traits().granularity;
+  return Log(ProviderDecorator::Move(from, to, run), {"move", to, run.size},
              {.memory_calls = pages, .maps = pages});
 }
 

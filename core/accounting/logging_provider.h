@@ -34,7 +34,7 @@ class LoggingProvider final : public ProviderDecorator {
   Status ReleaseAddresses(Address address, Bytes size) noexcept override;
   Status Map(Address address, std::span<const PageRef> pages) noexcept override;
   Status Unmap(Address address, Bytes size) noexcept override;
-  Status Move(Address from, Address to, Bytes size) noexcept override;
+  Status Move(Address from, Address to, const PageRef& run) noexcept override;
   Status OrderAfter(const StreamWait& wait) noexcept override;
 
  private:

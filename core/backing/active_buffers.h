@@ -7,13 +7,14 @@
 
 namespace memweir {
 
-// Visits the live buffers, and those freed but in flight: these once for each stream that they
-// wait for. It leaves out crops.
+// Visits the live buffers, and those freed but in flight or on loan: these perhaps several times.
+// It leaves out crops.
 template <class Visitor>
 void ForEachLiveOrPending(const BackingContext& context, const Visitor& visit) {
   context.streams.ForEach([&](const Stream& stream) {
     for (const Stream::Wait& wait : stream.waits) visit(wait.range);
   });
+  for (const auto& [id, leases] : context.buffers.lent) visit(id);
   context.buffers.ForEachLive([&](RangeId id) {
     if (context.buffers.placement[id].origin.arena != kCrop) visit(id);
   });

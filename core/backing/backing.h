@@ -6,6 +6,7 @@
 #include "core/accounting/failure_tracker.h"
 #include "core/backing/backing_context.h"
 #include "core/backing/cache.h"
+#include "core/provider/exporter.h"
 
 namespace memweir {
 
@@ -79,6 +80,19 @@ class Backing : Immovable {
   // has let go. This gives back those that no work uses, and returns how much.
   virtual Bytes ReleaseLeftovers() noexcept { return 0; }
 
+  // Sends requests to the slow path, until ReleaseLeftovers finds that none can be left.
+  void ExpectLeftovers() noexcept { cache_.detour = true; }
+
+  // All memory that it obtains from now on can be exported. On the host it lies in the file.
+  void SetShareable(bool shareable, std::shared_ptr<const os::SharedFile> file) noexcept;
+  [[nodiscard]] bool shareable() const { return shareable_; }
+  [[nodiscard]] const std::shared_ptr<const os::SharedFile>& file() const { return file_; }
+  // Returns what lies under some bytes of a taken range.
+  [[nodiscard]] virtual Pieces PiecesUnder(const Range& range, Extent bytes) const;
+  // This process is a forked child, and the memory is still the parent's.
+  void MarkInherited() noexcept;
+  [[nodiscard]] bool inherited() const { return inherited_; }
+
   [[nodiscard]] Residence residence() const { return residence_; }
   void SetResidence(Residence residence) noexcept;
 
@@ -148,6 +162,11 @@ class Backing : Immovable {
     return {.arena = arena, .kind = kind, .heap = cache_.heap()};
   }
 
+  // Opens the fast path again, unless anything still calls for the slow one.
+  void SetLeftovers(bool possible) noexcept {
+    cache_.detour = possible || residence_ != Residence::kAwake || inherited_;
+  }
+
   BackingContext& context_;
   Placement& placement_;
   Cache& cache_;
@@ -156,6 +175,9 @@ class Backing : Immovable {
  private:
   BackingTraits traits_;
   Residence residence_ = Residence::kAwake;
+  bool shareable_ = false;
+  bool inherited_ = false;
+  std::shared_ptr<const os::SharedFile> file_;
 };
 
 inline Status NoRoom(const Need& need) {

@@ -195,7 +195,7 @@ Status BlockBacking::AddOverflow(Need& need) {
   if (least > need.overflow_room) return Status::OverBudget();
   const Bytes shared = AlignDown(std::min({kSmallArenaBlock, need.overflow_room, largest_}),
                                  context_.traits.granularity);
-  const AtScopeEnd note([&] { cache_.detour = true; });
+  const AtScopeEnd note([&] { ExpectLeftovers(); });
   return AddBlock({kOverflow, need.dedicated ? least : std::max(least, shared)}, need);
 }
 
@@ -209,7 +209,7 @@ Bytes BlockBacking::ReleaseLeftovers() noexcept {
     released = Release(std::move(empty), kNoLimit, Overshoot::kAllowed);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): a later call tries again.
   }
-  cache_.detour = figures_.overflow.current != 0;
+  SetLeftovers(figures_.overflow.current != 0);
   return released;
 }
 
@@ -223,6 +223,7 @@ Status BlockBacking::AddBlock(Shape shape, Need& need) {
                                       .alignment = need.alignment,
                                       .kind = need.kind,
                                       .overflow = shape.arena == kOverflow,
+                                      .shareable = shareable(),
                                       .dedication = need.dedication}}};
   auto entry = fresh.extract(fresh.begin());
   Physical& block = entry.mapped();

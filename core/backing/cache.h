@@ -98,7 +98,8 @@ class Cache : Immovable {
   // With so many live buffers, the next request takes the slow path: see Backing::Review.
   uint64_t review_at = UINT64_MAX;
   bool missed_for_review = false;
-  // Every request takes the slow path, since the heap may be asleep or have leftovers.
+  // Every request takes the slow path: the heap may be asleep or inherited, or have leftovers. Only
+  // the backing changes this.
   bool detour = false;
   uint32_t requests_on_detour = 0;
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -8,7 +10,7 @@
 #include "core/buffer/observer.h"
 #include "core/provider/object.h"
 #include "core/provider/physical.h"
-#include "core/stream/streams.h"
+#include "core/stream/work.h"
 
 namespace memweir {
 
@@ -21,6 +23,14 @@ struct Grant {
   Address address = 0;
 
   explicit operator bool() const { return key != 0; }
+};
+
+using Secret = std::array<std::byte, 16>;
+
+// Lets a process that knows the secret open a buffer, once this work has finished.
+struct Offer {
+  Secret secret{};
+  Work work;
 };
 
 // Few buffers need these, so they are kept out of the record that all have.
@@ -51,9 +61,11 @@ struct Extras {
   uint64_t inherited = 0;
   std::unique_ptr<Foreign> adopted;
   std::unique_ptr<Import> import;
+  std::unique_ptr<Offer> offer;
+  bool imported = false;  // It is another process's memory.
   bool read_only = false;
   bool host_accessible = false;
-  // Once freed, it waits for so many streams, and then goes to the cache of this one.
+  // Once freed, it waits for so many streams and leases, and then goes to the cache of this one.
   uint32_t waits = 0;
   Key cache_stream = 0;
   uint64_t cache_point = 0;
@@ -74,17 +86,24 @@ class BufferTable {
   Accounts accounts;
   Holders holders;
   Observer* observer = nullptr;  // It is set only while the device is recorded or checked.
+  std::map<RangeId, uint32_t>
+      lent;  // This counts the leases that other processes have on each root.
+
+  [[nodiscard]] uint32_t LeasesOn(RangeId id) const {
+    const auto found = lent.find(id);
+    return found != lent.end() ? found->second : 0;
+  }
 
   [[nodiscard]] uint64_t next_generation() const { return next_generation_; }
 
+  [[nodiscard, gnu::always_inline]] bool IsLive(BufferKey key) const {
+    return !Rarely(IdIn(key) >= placement.record_count()) &&
+           !Rarely(placement[IdIn(key)].generation != key >> kRangeIdBits);
+  }
   // Both throw unless there is such a live buffer.
   [[nodiscard, gnu::always_inline]] RangeId ByKey(BufferKey key) const {
-    const auto id = static_cast<RangeId>(key & ((1U << kRangeIdBits) - 1));
-    if (Rarely(id >= placement.record_count()) ||
-        Rarely(placement[id].generation != key >> kRangeIdBits)) {
-      ThrowStale();
-    }
-    return id;
+    if (Rarely(!IsLive(key))) ThrowStale();
+    return IdIn(key);
   }
   [[gnu::always_inline]] RangeId ByAddress(Address address) {
     const RangeId id = addresses_.Find(placement, address);
@@ -210,6 +229,9 @@ class BufferTable {
   }
 
  private:
+  static RangeId IdIn(BufferKey key) {
+    return static_cast<RangeId>(key & ((1U << kRangeIdBits) - 1));
+  }
   static bool IsWrapped(const Range& range) { return Rarely(range.origin.arena == kWrapped); }
   [[noreturn]] static void ThrowStale();
   [[noreturn]] static void ThrowUnknown(Address address);

@@ -149,7 +149,7 @@ HolderTotal Device::EndEverything() {
 }
 
 bool Device::unused() const {
-  return counters().live_buffers() == 0 && context_.streams.empty() &&
+  return counters().live_buffers() == 0 && context_.streams.empty() && !lender_.any() &&
          context_.buffers.accounts.empty() && heaps_.only_default_is_open() &&
          !context_.lock.any_call_suspended() && !context_.native_streams.capturing();
 }
@@ -160,6 +160,7 @@ void Device::ForgetOtherThreads() {
   heaps_.ForEach([](Heap& heap) {
     heap.copies = 0;
     heap.torn_by_fork = heap.backing().residence() == Residence::kChanging;
+    if (heap.backing().shareable()) heap.backing().MarkInherited();
   });
   // If the fork came from a callback, there is no telling whose pins these are.
   if (!context_.lock.any_call_suspended()) {

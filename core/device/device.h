@@ -9,6 +9,7 @@
 #include "core/accounting/measurements.h"
 #include "core/region/adopt.h"
 #include "core/region/defragmenter.h"
+#include "core/region/lender.h"
 #include "core/watch/watch.h"
 
 namespace memweir {
@@ -71,6 +72,10 @@ class Device : Immovable {
     return {context_, heaps_, references_};
   }
 
+  Lender& lender() { return lender_; }
+  // Throws, with the reason, unless the device can share memory with other processes.
+  [[nodiscard]] Exporter& exporter() const { return heaps_.RequireExporter(); }
+
   Fit Conform(Bytes size, Bytes alignment, const Properties* properties) {
     return context_.rounding.Conform(size, alignment, properties);
   }
@@ -108,12 +113,16 @@ class Device : Immovable {
 
   // ---- Heaps and accounts
 
-  Key CreateHeap(std::string_view name) { return heaps_.Create(name); }
+  Key CreateHeap(std::string_view name, bool shareable = false) {
+    return heaps_.Create(name, shareable);
+  }
   void CloseHeap(Key key) { heaps_.Close(key); }
   void SleepHeap(Key key, bool keep, const Parking* parking = nullptr);
   void WakeHeap(Key key, const Request& request = {});
   [[nodiscard]] const Heap& heap(Key key) const { return heaps_.Open(key); }
   [[nodiscard]] std::vector<Key> OpenHeaps() const;
+  // Gives back what closed heaps have come to hold idle. It drops the lock.
+  void TrimClosedHeaps() { heaps_.TrimClosed(); }
   Bytes Trim(Bytes keep, bool idle_only) { return heaps_.Trim(keep, idle_only); }
   void SetBudget(Bytes budget) { heaps_.SetBudget(budget); }
 
@@ -201,6 +210,7 @@ class Device : Immovable {
   Heaps heaps_;
   References references_;
   Defragmenter defragmenter_{context_, heaps_, references_};
+  Lender lender_{context_, heaps_, references_};
   uint64_t objects_created_ = 0;
   Measurements measurements_;
   Watch watch_;

@@ -6,6 +6,11 @@ namespace memweir {
 void Device::FreeWithOptions(RangeId id, FreeOrder order, uint64_t handle) {
   if (context_.regions != nullptr && handle == 0 && TryDestroyAtOnce(id, order)) return;
   BufferTable& buffers = context_.buffers;
+  // Unmapping under a kernel would ruin the context, so an import waits for all of them.
+  const Extras* extras = buffers.FindExtras(references_.RootOf(id));
+  const bool unmaps = extras != nullptr && extras->imported && stream_driver() != nullptr &&
+                      extras->references + extras->holds == 1;
+  order.after_all_work |= unmaps;
   ResolvedStream freeing;
   if (handle != 0 || stream_driver() != nullptr) {
     const BufferKey key = buffers.KeyOf(id);
@@ -19,6 +24,7 @@ void Device::FreeWithOptions(RangeId id, FreeOrder order, uint64_t handle) {
   const PinnedStream pinned(context_.streams, stream);
   Release(id, order);
   backing.AfterFree(stream, freeing.handle);
+  if (unmaps) context_.streams.PollAll(Poll::kBriefWait);  // Its owner is waiting for the memory.
   if (context_.over_budget) heaps_.ShrinkToBudget();
 }
 

@@ -90,6 +90,7 @@ void Device::WaitForAllWork() {
     // A lost device will never finish its work, and no longer touches memory.
     const bool lost = !Sample().health.ok();
     if (references_.exported() != 0) throw refuse("a view of it is exported");
+    if (lender_.any()) throw refuse("another process holds, or may yet open, one of its buffers");
     if (context_.lock.any_call_suspended()) throw refuse("another call is using it");
     bool idle = true;
     streams.ForEach([&](const Stream& stream) { idle = idle && stream.settled(); });
@@ -110,6 +111,11 @@ void Device::WindDown(bool wait) noexcept {
     });
     return only && !streams.empty();
   };
+  // The caller may destroy its driver next. That keeps the memory for other processes by itself.
+  if (traits().driver_is_lent && counters().live_buffers() == 0 &&
+      !context_.lock.any_call_suspended()) {
+    lender_.EndAll();
+  }
   if (stream_driver() == nullptr || counters().live_buffers() != 0) return;
   const os::Clock::time_point deadline = os::Clock::now() + config().park_timeout;
   try {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/device/diagnostics.h"
+#include "core/os/descriptor.h"
 #include "core/os/process.h"
 
 namespace memweir {
@@ -45,6 +46,7 @@ void UnlockAllInChild() {
     slot.releasing_idle = false;
     if (slot.device != nullptr) slot.device->ForgetOtherThreads();
   }
+  os::Descriptor::CloseAllInChild();
   UnlockAll();
 }
 

@@ -12,6 +12,9 @@ enum class PoolMode : uint8_t { kAuto, kPages, kBlocks, kAsync };
 
 inline constexpr std::chrono::milliseconds kDefaultParkTimeout{2000};
 
+// A GPU may have this much work queued, and finishes it without the caller's help.
+inline constexpr std::chrono::seconds kLongestGpuWait{60};
+
 // The settings of a device, which all of its heaps share.
 struct DeviceConfig {
   std::string name;

@@ -38,7 +38,8 @@ void DeferredFrees::Free(RangeId id, Stream* stream, const FreeOrder& order) {
   if (arena == kEmpty && buffer.extras == 0) uses_.clear();
   for (const Use& use : uses_) MakeRoom(use.stream->waits);
   const bool detaches = own != nullptr && PrepareToDetach(id, *stream);
-  Extras* extras = uses_.empty() ? nullptr : &buffers.ExtrasOf(id);
+  const uint32_t leases = buffer.extras != 0 ? buffers.LeasesOn(id) : 0;
+  Extras* extras = uses_.empty() && leases == 0 ? nullptr : &buffers.ExtrasOf(id);
 
   // Nothing fails from here on.
   if (stream != nullptr) stream->submitted = std::max(stream->submitted, point);
@@ -49,14 +50,15 @@ void DeferredFrees::Free(RangeId id, Stream* stream, const FreeOrder& order) {
   if (buffer.extras != 0) {
     buffers.ExtrasOf(id).reclaim = order.reclaim || arena == kOverflow;
     buffers.SetOverflow(id, 0);
-    heap.cache().detour |= arena == kGrowable || heap.figures().overflow.current != 0;
+    if (arena == kGrowable || heap.figures().overflow.current != 0)
+      heap.backing().ExpectLeftovers();
   }
   buffers.End(id, arena == kWrapped ? wrapped_ : heap.figures());
   if (extras == nullptr) {
     Recycle(id, own, own != nullptr ? point : 0);
     return;
   }
-  extras->waits = static_cast<uint32_t>(uses_.size());
+  extras->waits = static_cast<uint32_t>(uses_.size()) + leases;
   extras->cache_stream = own != nullptr ? stream->key : 0;
   extras->cache_point = point;
   for (const Use& use : uses_) use.stream->AddWait({.point = use.point, .range = id});
@@ -154,8 +156,9 @@ void DeferredFrees::Recycle(RangeId id, StreamCache* own, uint64_t point) noexce
     heaps_.Of(range).Recycle(id, own, point);
     return;
   }
-  buffers.Deactivate(id, wrapped_);
   Counters& counters = buffers.counters;
+  if (buffers.ExtrasOf(id).imported) counters.imported -= range.size;
+  buffers.Deactivate(id, wrapped_);
   --counters.unplaced_buffers;
   counters.reserved.Subtract(range.size);
   counters.wrapped -= range.size;

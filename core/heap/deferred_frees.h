@@ -13,8 +13,8 @@ class Heaps;
 // Decides when a freed buffer's memory may be given out again, where more than one stream's cache
 // is involved. Freed memory is in one of three places:
 //   idle       no work uses it;
-//   a cache    one stream's work may, and that stream alone can reuse it (streams that run in
-//   order); pending    it waits in the queue of each stream that may use it, and is still active.
+//   a cache    the work of one in-order stream may, and that stream alone can reuse it;
+//   pending    it waits for each stream and process that may use it, and is still active.
 class DeferredFrees {
  public:
   DeferredFrees(HeapContext& context, Heaps& heaps) : context_(context), heaps_(heaps) {}

@@ -40,11 +40,23 @@ void Heap::RequireUsable() const {
         Code::kFailedPrecondition,
         context_.config.name + " cannot be used after a fork; start the child by spawning instead");
   }
+  if (backing_->inherited()) {
+    throw Error(Code::kFailedPrecondition,
+                "the shareable heap " + Quote(name) +
+                    " cannot be used after a fork: its memory is "
+                    "still the parent's. Create another in this process");
+  }
 }
 
 Grant Heap::AllocateSlowly(Request request, ResolvedStream stream) {
   RequireUsable();
   RequireAwake();
+  if (request.properties != nullptr && backing_->shareable() && context_.regions != nullptr &&
+      (request.properties->own_object || request.properties->memory_type_bits != 0)) {
+    throw Error(
+        Code::kInvalidArgument,
+        "a shareable heap has only plain buffers: no own_object, create_info or memory_type_bits");
+  }
   if (request.cached_only && context_.traits.conforms_all) return {};  // That would be a callback.
   if (stream.stream != nullptr && stream.stream->in_order) {
     if (const Grant grant = TryInOrder(request, *stream.stream)) return grant;
@@ -104,7 +116,7 @@ Grant Heap::TryInOrder(const Request& request, Stream& stream) {
 void Heap::Defer(RangeId id, Stream& stream) { heaps_.deferred().Free(id, &stream, {}); }
 
 bool Heap::RecycleWithExtras(RangeId id, StreamCache* own, uint64_t point) noexcept {
-  if (figures_.overflow.current != 0) cache_.detour = true;
+  if (figures_.overflow.current != 0) backing_->ExpectLeftovers();
   if (context_.buffers.placement[id].origin.arena == kGrowable) {
     context_.buffers.Deactivate(id, figures_);
     if (own != nullptr) own->Note(point);

@@ -91,7 +91,7 @@ class Heap : Immovable {
   void ResetPeaks();
   // Throws unless it can serve a request, or have its bytes copied.
   void RequireAwake() const;
-  // Throws in a forked child that has lost its driver.
+  // Throws in a forked child that has lost its driver, or whose parent shares the memory.
   void RequireUsable() const;
 
   // These leave out wrapped memory, which belongs to no heap.

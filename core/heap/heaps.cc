@@ -46,6 +46,15 @@ const char* Heaps::WhyNoOverflow() const {
                                                  : "that needs virtual memory (mode=pages)";
 }
 
+Exporter& Heaps::RequireExporter() const {
+  const char* why = context_.traits.why_no_sharing;
+  if (*why == '\0' && context_.config.mode != PoolMode::kPages && context_.regions == nullptr) {
+    why = "that needs virtual memory (mode=pages)";
+  }
+  if (*why == '\0') return *context_.provider.exporter();
+  throw Error(Code::kFailedPrecondition, context_.config.name + " cannot share memory: " + why);
+}
+
 bool Heaps::StartPages() {
   const DeviceConfig& config = context_.config;
   const ProviderTraits& traits = context_.traits;
@@ -76,11 +85,17 @@ Grant Heaps::AllocateInternally(const Request& request) const {
   return default_->Allocate(request, {});
 }
 
-Heap& Heaps::VacantHeap() {
+Heap& Heaps::VacantHeap(bool shareable) {
+  // A call that is in the driver may yet add memory to a closed heap, of the kind that it had.
+  const bool settled =
+      !context_.lock.others_in_memory_call() && !context_.lock.this_thread_in_memory_call();
   for (const std::unique_ptr<Heap>& heap : heaps_) {
-    const MemoryFigures& figures = heap->figures();
-    const bool awake = heap->backing().residence() == Residence::kAwake;
-    if (heap->key == 0 && figures.reserved.current == 0 && awake) return *heap;
+    const Backing& backing = heap->backing();
+    if (heap->key == 0 && heap->figures().reserved.current == 0 && !backing.inherited() &&
+        backing.residence() == Residence::kAwake &&
+        (settled || !(shareable || backing.shareable()))) {
+      return *heap;
+    }
   }
   if (heaps_.size() > kKeyIndexMask) {
     throw Error(Code::kFailedPrecondition,
@@ -95,7 +110,7 @@ Heap& Heaps::VacantHeap() {
   return *heaps_.emplace_back(std::move(heap));
 }
 
-Key Heaps::Create(std::string_view name) {
+Key Heaps::Create(std::string_view name, bool shareable) {
   if (name.empty()) throw Error(Code::kInvalidArgument, "a heap's name must not be empty");
   if (!default_->keeps_frees()) {
     throw Error(Code::kFailedPrecondition,
@@ -106,8 +121,14 @@ Key Heaps::Create(std::string_view name) {
       throw Error(Code::kAlreadyExists, "the heap " + Quote(name) + " already exists");
     }
   });
-  Heap& heap = VacantHeap();
+  std::shared_ptr<const os::SharedFile> file;
+  if (shareable) {
+    (void)RequireExporter();
+    if (context_.traits.host_accessible) file = std::make_shared<os::SharedFile>();
+  }
+  Heap& heap = VacantHeap(shareable);
   heap.name = name;
+  heap.backing().SetShareable(shareable, std::move(file));
   heap.figures() = {};
   return heap.key = NewKey(heap.cache().heap());
 }
@@ -126,6 +147,8 @@ void Heaps::Close(Key key) {
                  " of " + FormatBytes(heap.figures().requested.current + heap.figures().asleep));
   }
   heap.key = 0;
+  // Its file is closed with the last of its pages.
+  heap.backing().SetShareable(heap.backing().shareable(), nullptr);
   if (heap.figures().reserved.current == 0 && residence == Residence::kAwake) return;
   context_.streams.PollAll(Poll::kBriefWait);
   context_.native_streams.LookForCaptures();

@@ -17,6 +17,8 @@ class Heaps final : public StreamListener {
   [[nodiscard]] const std::string& fallback_reason() const { return fallback_reason_; }
   // It is empty if the device could be opened with the setting.
   [[nodiscard]] const char* WhyNoOverflow() const;
+  // Throws, with the reason, unless the device can share memory with other processes.
+  [[nodiscard]] Exporter& RequireExporter() const;
 
   // The key 0 names the default heap. Throws for a stale one.
   [[nodiscard, gnu::always_inline]] Heap& Open(Key key) const {
@@ -29,7 +31,7 @@ class Heaps final : public StreamListener {
   // Allocates from the default heap, on no stream, for the library's own use.
   [[nodiscard]] Grant AllocateInternally(const Request& request) const;
 
-  Key Create(std::string_view name);
+  Key Create(std::string_view name, bool shareable);
   void Close(Key key);
   void CloseAll() noexcept;
   [[nodiscard]] bool only_default_is_open() const;
@@ -73,7 +75,7 @@ class Heaps final : public StreamListener {
  private:
   [[nodiscard]] Heap& OpenOther(Key key) const;
   bool StartPages();
-  Heap& VacantHeap();
+  Heap& VacantHeap(bool shareable);
   // Returns what one heap may keep if all together are to keep `keep`.
   [[nodiscard]] Bytes ShareOf(const Heap& heap, Bytes keep) const;
 

@@ -12,8 +12,8 @@ namespace memweir {
 // cancellation.
 class Parker {
  public:
-  // `parking` may be null.
-  Parker(os::DeviceLock& lock, const Parking* parking, os::Clock::duration default_limit)
+  // `parking` may be null, and so is `lock` for a caller that has dropped it.
+  Parker(os::DeviceLock* lock, const Parking* parking, os::Clock::duration default_limit)
       : lock_(lock),
         parking_(parking != nullptr ? *parking : Parking()),
         limit_(parking_.timeout.value_or(default_limit)) {}
@@ -38,7 +38,8 @@ class Parker {
     if (os::Clock::now() < poll_time) return true;
     // The poll comes after the wait, so that the caller then sees what changed without the lock.
     next_poll_.reset();
-    const Unlocked unlocked(lock_);
+    std::optional<Unlocked> unlocked;
+    if (lock_ != nullptr) unlocked.emplace(*lock_);
     if (parking_.cancel(parking_.context)) {
       throw Error(Code::kCancelled,
                   "the request was cancelled while it waited for unfinished work");
@@ -47,7 +48,7 @@ class Parker {
   }
 
  private:
-  os::DeviceLock& lock_;
+  os::DeviceLock* lock_;
   Parking parking_;
   os::Clock::duration limit_;
   std::optional<os::Clock::time_point> deadline_;

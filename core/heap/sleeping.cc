@@ -8,9 +8,6 @@
 namespace memweir {
 namespace {
 
-// A GPU may have this much work queued, and finishes it without the caller's help.
-constexpr std::chrono::seconds kLongestGpuWait{60};
-
 // Has a heap to itself for its lifetime: other calls may only free that heap's buffers.
 class Transition : Immovable {
  public:
@@ -18,7 +15,7 @@ class Transition : Immovable {
       : context_(context),
         heap_(heaps.Open(key)),
         verb_(verb),
-        parker_(context.lock, parking,
+        parker_(&context.lock, parking,
                 context.native_streams.driver() == nullptr
                     ? context.config.park_timeout
                     : std::max<os::Clock::duration>(context.config.park_timeout, kLongestGpuWait)) {
@@ -51,6 +48,23 @@ class Transition : Immovable {
       throw Refusal(
           "a graph capture is under way, or one on a raw stream was not announced and has not been "
           "seen to end");
+  }
+
+  void RefuseIfShared() const {
+    BufferTable& buffers = context_.buffers;
+    const auto refuse_if_here = [&](RangeId root, const char* why) {
+      if (buffers.placement[root].origin.heap == heap_.cache().heap()) throw Refusal(why);
+    };
+    for (const auto& [root, leases] : buffers.lent) {
+      refuse_if_here(root,
+                     "it has exports: another process holds, or may yet open, one of its buffers");
+    }
+    buffers.ForEachLive([&](RangeId id) {
+      const Extras* extras = buffers.FindExtras(id);
+      if (extras == nullptr || !extras->offer) return;
+      refuse_if_here(extras->owner != 0 ? extras->owner : id,
+                     "it has exports: one of its buffers was shared, and is not freed yet");
+    });
   }
 
   void WaitForWork() {
@@ -131,6 +145,7 @@ void PutToSleep(HeapContext& context, Heaps& heaps, Key key, bool keep, const Pa
   Transition transition(context, heaps, key, parking, "sleep");
   Sleep& sleep = transition.sleep();
   if (sleep.asleep() && heaps.Open(key).figures().cached() == 0) return;
+  transition.RefuseIfShared();
   transition.RefuseDuringCapture();
   if (!sleep.asleep()) transition.WaitForWork();
   transition.Settle();

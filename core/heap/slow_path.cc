@@ -41,7 +41,7 @@ SlowPath::SlowPath(HeapContext& context, Heaps& heaps, Key heap, const Request& 
             .stream_handle = stream.handle},
       spares_own_(stream_ != nullptr && stream_->driver != nullptr &&
                   heap_.backing().traits().stitches),
-      parker_(context.lock, request.parking, context.config.park_timeout) {
+      parker_(&context.lock, request.parking, context.config.park_timeout) {
   // The CPU is not in the stream's order, and a new object for a region needs idle memory.
   if (stream_ != nullptr && stream_->in_order && (fit.for_host || fit.own_object)) {
     need_.stream = nullptr;

@@ -29,6 +29,12 @@ uint64_t CoarseUnixMicroseconds() noexcept {
   return static_cast<uint64_t>((now.tv_sec * 1'000'000) + (now.tv_nsec / 1000));
 }
 
+void FillRandomly(std::span<std::byte> bytes) {
+  if (getentropy(bytes.data(), bytes.size()) != 0) {
+    throw Error(Code::kUnavailable, "the system gives no random numbers");
+  }
+}
+
 void OnFork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
   pthread_atfork(before, in_parent, in_child);
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
 namespace memweir::os {
@@ -14,6 +15,9 @@ std::optional<std::string> Environment(const std::string& name);
 uint64_t ProcessId() noexcept;
 // It moves in steps of 1 to 10 ms, and takes no system call.
 uint64_t CoarseUnixMicroseconds() noexcept;
+
+// Fills it with bytes that nobody can guess, or throws. It has 256 bytes at most.
+void FillRandomly(std::span<std::byte> bytes);
 
 // `before` runs ahead of each fork, and then one of the others on each side of it.
 void OnFork(void (*before)(), void (*in_parent)(), void (*in_child)());

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+
+#include "core/os/shared_file.h"
 #include "core/provider/ledger.h"
 #include "core/provider/stream_driver.h"
 
@@ -34,7 +37,10 @@ struct Physical {
   Bytes size = 0;
   Bytes alignment = 0;  // Of a block.
   MemoryKind kind = 0;
-  bool overflow = false;  // It is the host's memory, standing in for the device's.
+  bool overflow = false;   // It is the host's memory, standing in for the device's.
+  bool shareable = false;  // Its heap is.
+  // The host's shareable pages lie in this. Their handle is their offset, and is set beforehand.
+  std::shared_ptr<const os::SharedFile> file;
   Dedication dedication;
   StreamRef stream;  // While a DriverPool's block is acquired: the stream that may use it at once.
   bool freed = false;   // By DriverPool::FreeOn, so that its release is only published.

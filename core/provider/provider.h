@@ -84,6 +84,7 @@ struct ProviderTraits {
   const char* why_no_pages = "";      // If it is a surprise.
   const char* why_blocks_first = "";  // If there are pages, but only for those who insist.
   const char* why_no_overflow = "it is no GPU with memory of its own";  // Empty if it can overflow.
+  const char* why_no_sharing = "no other process can map its memory";   // Empty if it can share.
   Bytes granularity = 2 * kMiB;   // Of every size and address. A power of two.
   Bytes largest_page = 2 * kMiB;  // Above the granularity where mapping costs by the page.
   bool host_accessible = false;
@@ -95,6 +96,9 @@ struct ProviderTraits {
   bool conforms_all = false;    // Even a request without properties must go to the RegionDriver.
   bool scarce = false;          // Blocks start as small as they can.
   bool ends_at_fork = false;    // A child cannot use it.
+  bool exports_all = false;     // Its memory can be exported whether or not its heap is shareable.
+  bool driver_is_lent =
+      false;  // The caller may destroy the driver once all its handles have ended.
   Bytes largest_block = kLargestSize;
   Bytes block_alignment = kNoLimit;  // The most that a block can be asked for.
   const char* largest_block_name = "";
@@ -106,6 +110,7 @@ struct ProviderTraits {
 struct PageRef {
   uint64_t handle = 0;
   Bytes size = 0;
+  const os::SharedFile* file = nullptr;  // As in Physical.
 };
 
 // Later work on one stream is to wait until another has reached a point.
@@ -120,6 +125,7 @@ struct StreamWait {
 class RegionDriver;
 class Copier;
 class DriverPool;
+class Exporter;
 
 // Obtains memory, and decides nothing. Calls come from any thread, with no pool lock held.
 // A call that fails has changed nothing, except that a failed Release must not be repeated.
@@ -133,6 +139,7 @@ class Provider : Immovable {
   virtual StreamDriver* streams() noexcept { return nullptr; }
   virtual Copier* copier() noexcept { return nullptr; }
   virtual DriverPool* driver_pool() noexcept { return nullptr; }
+  virtual Exporter* exporter() noexcept { return nullptr; }
 
   // The figures of a kind's heap. With `about_to_acquire`, figures that are a little old will do if
   // they leave ample room for it.
@@ -149,8 +156,8 @@ class Provider : Immovable {
   virtual Status Map(Address address, std::span<const PageRef> pages) noexcept = 0;
   // Whole pages, which no work uses at these addresses.
   virtual Status Unmap(Address address, Bytes size) noexcept = 0;
-  // Whole pages, which no work uses. Their contents may be lost.
-  virtual Status Move(Address from, Address to, Bytes size) noexcept = 0;
+  // Neighbouring pages, as if they were one, which no work uses. Their contents may be lost.
+  virtual Status Move(Address from, Address to, const PageRef& run) noexcept = 0;
 
   virtual Status OrderAfter(const StreamWait& wait) noexcept = 0;
 
@@ -172,6 +179,7 @@ class ProviderDecorator : public Provider {
   StreamDriver* streams() noexcept override { return inner_.streams(); }
   Copier* copier() noexcept override { return inner_.copier(); }
   DriverPool* driver_pool() noexcept override { return inner_.driver_pool(); }
+  Exporter* exporter() noexcept override { return inner_.exporter(); }
   MemoryInfo Sample(Bytes about_to_acquire, MemoryKind kind) noexcept override {
     return inner_.Sample(about_to_acquire, kind);
   }
@@ -189,8 +197,8 @@ class ProviderDecorator : public Provider {
   Status Unmap(Address address, Bytes size) noexcept override {
     return inner_.Unmap(address, size);
   }
-  Status Move(Address from, Address to, Bytes size) noexcept override {
-    return inner_.Move(from, to, size);
+  Status Move(Address from, Address to, const PageRef& run) noexcept override {
+    return inner_.Move(from, to, run);
   }
   Status OrderAfter(const StreamWait& wait) noexcept override { return inner_.OrderAfter(wait); }
   std::unique_ptr<Import> ImportHostMemory(Address address, Bytes size, bool read_only) override {
@@ -234,7 +242,7 @@ class TerminalProvider : public Provider {
     return Absent();
   }
   Status Unmap(Address /*address*/, Bytes /*size*/) noexcept override { return Absent(); }
-  Status Move(Address /*from*/, Address /*to*/, Bytes /*size*/) noexcept override {
+  Status Move(Address /*from*/, Address /*to*/, const PageRef& /*run*/) noexcept override {
     return Absent();
   }
   Status OrderAfter(const StreamWait& /*wait*/) noexcept override { return Absent(); }
@@ -248,6 +256,10 @@ class TerminalProvider : public Provider {
   ProviderTraits traits_;
   Ledger ledger_;
 };
+
+inline PageRef RefTo(const Physical& page) {
+  return {.handle = page.handle, .size = page.size, .file = page.file.get()};
+}
 
 inline Bytes TotalSize(std::span<const PageRef> pages) {
   Bytes total = 0;

@@ -52,6 +52,8 @@ Grant Adopter::Wrap(const Adoption& adoption, std::unique_ptr<Foreign>& owner,
   Extras& extras = buffers.ExtrasOf(id);
   extras.adopted = std::move(owner);
   extras.import = std::move(import);
+  extras.imported = adoption.imported;
+  if (adoption.imported) counters.imported += adoption.size;
   extras.read_only = adoption.read_only;
   extras.host_accessible = adoption.host_accessible;
   return grant;

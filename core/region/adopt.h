@@ -11,6 +11,7 @@ struct Adoption {
   bool read_only = false;
   bool host_accessible = false;
   bool may_upload = false;  // A copy would do as well, and better where the original is slow.
+  bool imported = false;    // It is another process's memory.
   Key account = 0;
   const char* tag = nullptr;
 };
@@ -28,10 +29,11 @@ class Adopter {
   // Fills an ordinary buffer, with only a bounded part of the file resident at a time.
   Grant UploadFile(const Adoption& adoption, const os::MappedFile& file);
 
- private:
+  // Makes the buffer, for memory that the device can use already. Both are taken on success only.
   Grant Wrap(const Adoption& adoption, std::unique_ptr<Foreign>& owner,
              std::unique_ptr<Import>& import);
 
+ private:
   HeapContext& context_;
   Heaps& heaps_;
   References& references_;

@@ -270,7 +270,8 @@ void Contents::Upload(Bytes offset, std::span<const std::byte> data) {
 
 void Contents::Clear() {
   const BufferInfo info = Describe();
-  const bool lazily = context_.traits.zeroes_lazily && !info.wrapped;
+  const bool lazily = context_.traits.zeroes_lazily && !info.wrapped &&
+                      !heaps_.Of(context_.buffers.placement[root_]).backing().shareable();
   Transfer(
       0, info.size, true,
       [&](Bytes /*done*/, Address mapping, Bytes size) {

@@ -69,6 +69,7 @@ void References::Release(RangeId id, FreeOrder order) {
     shared.was_shared = true;
     shared.reclaim |= ends && order.reclaim;
     --own.references;
+    if (ends) own.offer.reset();
     if (ends) shared.mappings_in_family -= std::exchange(own.mappings, 0);
     if (ends && id != root) --shared.holds;
   }

@@ -92,7 +92,7 @@ void Resizer::Grow(Key key, RangeId id, Bytes size, const Request& request,
     SlowPath(context_, heaps_, key, request, {}, fit, SlowPath::Goal::kPages)
         .Fill({.lacking = lacking, .fill = fill, .finish = finish, .is_done = check});
   } catch (...) {
-    heap.cache().detour = true;  // Any pages that it has got are leftovers.
+    heap.backing().ExpectLeftovers();  // Any pages that it has got are leftovers.
     throw;
   }
 }
@@ -135,6 +135,8 @@ void Resizer::Resize(RangeId id, Request request) {
 void Resizer::RequireNothingBeyond(RangeId id, Bytes requested) {
   const Extras& extras = buffers_.ExtrasOf(id);
   if (extras.mappings != 0) throw CannotResize("it cannot shrink while it is mapped");
+  if (buffers_.LeasesOn(id) != 0)
+    throw CannotResize("it cannot shrink while another process holds it");
   uint64_t holds = 1;  // This call has one.
   if (extras.holds == holds) return;
   const Address end = buffers_.placement[id].address + requested;

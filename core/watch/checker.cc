@@ -44,12 +44,17 @@ std::string DescribeWrite(Extent damage, Extent buffer, const std::string& holde
 
 }  // namespace
 
-Checker::Checker(const HeapContext& context, const os::AddressSanitizer* sanitizer)
-    : context_(context), sanitizer_(sanitizer) {}
+Checker::Checker(const HeapContext& context, const Heaps& heaps,
+                 const os::AddressSanitizer* sanitizer)
+    : context_(context), heaps_(heaps), sanitizer_(sanitizer) {}
 
 bool Checker::can_reach() const {
   const ProviderTraits& traits = context_.traits;
   return traits.host_accessible && (!traits.ends_at_fork || process_ == os::ProcessId());
+}
+
+bool Checker::CanReach(const Range& range) const {
+  return range.origin.arena <= kStitched && can_reach() && !heaps_.Of(range).backing().inherited();
 }
 
 template <class Words>
@@ -98,6 +103,7 @@ void Checker::CheckGuard(const Range& range) noexcept {
 }
 
 void Checker::CheckPoison(Extent memory, const Freed& freed) noexcept {
+  if (freed.backing->inherited()) return;
   const Extent damage = Damage(memory, kPoison);
   if (damage.size == 0) return;
   Report([&] {
@@ -106,7 +112,7 @@ void Checker::CheckPoison(Extent memory, const Freed& freed) noexcept {
 }
 
 void Checker::Began(const Range& range) noexcept {
-  if (range.origin.arena > kStitched || !can_reach()) return;
+  if (!CanReach(range)) return;
   Forget({range.address, range.size});
   const Extent guard = GuardOf(range);
   if (sanitizer_ != nullptr) sanitizer_->Allow(guard);
@@ -115,11 +121,11 @@ void Checker::Began(const Range& range) noexcept {
 }
 
 void Checker::Suspended(const Range& range) noexcept {
-  if (can_reach()) CheckGuard(range);
+  if (CanReach(range)) CheckGuard(range);
 }
 
 void Checker::Deactivated(const Range& range) noexcept {
-  if (range.origin.arena > kStitched || range.size == 0 || !can_reach()) return;
+  if (range.size == 0 || !CanReach(range)) return;
   CheckGuard(range);
   const Extent memory{range.address, range.size};
   if (sanitizer_ != nullptr) sanitizer_->Allow(memory);
@@ -127,7 +133,8 @@ void Checker::Deactivated(const Range& range) noexcept {
   try {
     poisoned_[range.address] = {.end = memory.end(),
                                 .buffer = {range.address, range.buffer.requested},
-                                .holder = HolderOf(range)};
+                                .holder = HolderOf(range),
+                                .backing = &heaps_.Of(range).backing()};
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it goes unchecked.
   }
 }
@@ -156,7 +163,7 @@ void Checker::CheckAll() noexcept {
   try {
     for (const RangeId id : ActiveBuffers(context_)) {
       const Range& range = context_.buffers.placement[id];
-      if (range.origin.arena <= kStitched) CheckGuard(range);
+      if (CanReach(range)) CheckGuard(range);
     }
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): each free still checks.
   }

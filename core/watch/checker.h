@@ -16,7 +16,7 @@ class Checker : Immovable {
   static constexpr Bytes kLeastGuard = 64;
 
   // With a sanitizer, which may be null, freed memory and guards are forbidden to all but us.
-  Checker(const HeapContext& context, const os::AddressSanitizer* sanitizer);
+  Checker(const HeapContext& context, const Heaps& heaps, const os::AddressSanitizer* sanitizer);
 
   void Began(const Range& range) noexcept;
   // Checks its guard, which Began sets again later.
@@ -34,9 +34,12 @@ class Checker : Immovable {
     Address end;  // Of the part that is still poisoned.
     Extent buffer;
     std::string holder;
+    const Backing* backing;
   };
 
   [[nodiscard]] bool can_reach() const;
+  // False also for memory that a forked child shares with its parent.
+  [[nodiscard]] bool CanReach(const Range& range) const;
   // The bytes from the first to the last that are not `expected`. It restores them.
   Extent Damage(Extent memory, unsigned char expected) noexcept;
   void CheckGuard(const Range& range) noexcept;
@@ -46,6 +49,7 @@ class Checker : Immovable {
   void Report(const Words& words) noexcept;
 
   const HeapContext& context_;
+  const Heaps& heaps_;
   const os::AddressSanitizer* sanitizer_;
   uint64_t process_ = os::ProcessId();
   std::map<Address, Freed> poisoned_;

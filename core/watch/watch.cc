@@ -24,7 +24,7 @@ void Watch::StartChecks(bool with_checker) {
   sanitizer_ = context_.traits.zeroes_lazily ? os::AddressSanitizer::OfThisProcess() : nullptr;
   if (sanitizer_ == nullptr && !with_checker) return;
   checks_ = true;
-  if (with_checker) checker_.emplace(context_, sanitizer_);
+  if (with_checker) checker_.emplace(context_, heaps_, sanitizer_);
   if (with_checker && context_.traits.host_accessible) {
     context_.rounding.AddGuards(Checker::kLeastGuard);
   }

@@ -50,6 +50,7 @@ memweir_add_test(capi_test
     recording_test.cc
     region_test.cc
     settings_test.cc
+    sharing_test.cc
     sleep_test.cc
     statistics_test.cc
     stream_test.cc

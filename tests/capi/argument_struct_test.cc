@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/support/checks.h"
+#include "tests/support/first_sizes.h"
 #include "tests/support/passes.h"
 #include "tests/support/temporary_file.h"
 
@@ -38,6 +39,10 @@ struct Scene {
   Buffer buffer = device.Allocate(100);
   std::span<char> mapping = buffer.Map();
   Buffer growable = device.Allocate(0, {.max_size = kMiB});
+  Device owner = Device::Private("host");
+  Heap shareable = owner.CreateShareableHeap();
+  Buffer shared = owner.Allocate(100, {.heap = shareable});
+  std::string token = shared.Share();
   Hook hook{MW_CALL(Device_AddLogSink, .device = device, .sink = Accept).hook};
   Error error = device.TryAllocate(kGiB);
   MW_Measurement* measurement = MW_CALL(Measurement_Start, .device = device).measurement;
@@ -60,6 +65,7 @@ void TidyUp(Scene& /*scene*/, const MW_Device_Open_Args& args) { Device(args.dev
 void TidyUp(Scene& /*scene*/, const MW_Device_Allocate_Args& args) { Buffer(args.buffer).Free(); }
 void TidyUp(Scene& /*scene*/, const MW_Device_MapFile_Args& args) { Buffer(args.buffer).Free(); }
 void TidyUp(Scene& /*scene*/, const MW_Device_Adopt_Args& args) { Buffer(args.buffer).Free(); }
+void TidyUp(Scene& /*scene*/, const MW_Device_OpenShared_Args& args) { Buffer(args.buffer).Free(); }
 void TidyUp(Scene& /*scene*/, const MW_Buffer_Crop_Args& args) { Buffer(args.crop).Free(); }
 void TidyUp(Scene& scene, const MW_Buffer_Retain_Args& /*args*/) { scene.buffer.Drop(); }
 void TidyUp(Scene& /*scene*/, const MW_Account_Create_Args& args) { Account(args.account).Close(); }
@@ -143,6 +149,10 @@ std::vector<Function> AllFunctions() {
       FUNCTION(Heap_Wake, .heap = s.heap),
       FUNCTION(Buffer_Resize, .buffer = s.growable, .size = 1),
       FUNCTION(Device_Residency, .device = s.device),
+      FUNCTION(Buffer_Share, .buffer = s.shared, .token = s.token.data(),
+               .token_capacity = s.token.size()),
+      FUNCTION(Device_OpenShared, .device = s.device, .token = s.token.data(),
+               .token_size = s.token.size()),
       FUNCTION(Device_Heaps, .device = s.device, .visitor = IgnoreHeap),
       FUNCTION(Device_DefaultConfig, .name = "sim"),
       FUNCTION(Device_DriverHeaps, .device = s.device, .visitor = IgnoreDriverHeap),
@@ -200,34 +210,6 @@ bool GuardIsIntact(const Bytes& block, size_t start) {
                              [](unsigned char byte) { return byte == kGuard; });
 }
 
-size_t LeastSize(const Function& function) {
-  if (function.name == "MW_Device_Allocate")
-    return MW_STRUCT_SIZE(MW_Device_Allocate_Args, capture_group);
-  if (function.name == "MW_Account_Create")
-    return MW_STRUCT_SIZE(MW_Account_Create_Args, reclaim_context);
-  // NOLINTNEXTLINE(bugprone-sizeof-expression): the field is a pointer.
-  if (function.name == "MW_Buffer_Info") return MW_STRUCT_SIZE(MW_Buffer_Info_Args, device);
-  if (function.name == "MW_Error_OutOfMemory")
-    return MW_STRUCT_SIZE(MW_Error_OutOfMemory_Args, num_holders);
-  if (function.name == "MW_Device_Conform")
-    return MW_STRUCT_SIZE(MW_Device_Conform_Args, conformed_alignment);
-  if (function.name == "MW_Device_SetBudget")
-    return MW_STRUCT_SIZE(MW_Device_SetBudget_Args, budget_bytes);
-  // NOLINTNEXTLINE(bugprone-sizeof-expression): the field is a pointer.
-  if (function.name == "MW_Buffer_Crop") return MW_STRUCT_SIZE(MW_Buffer_Crop_Args, crop);
-  if (function.name == "MW_Stream_Create") return MW_STRUCT_SIZE(MW_Stream_Create_Args, native);
-  if (function.name == "MW_Executable_Load")
-    return MW_STRUCT_SIZE(MW_Executable_Load_Args, native_stream);
-  if (function.name == "MW_Device_Stats")
-    return MW_STRUCT_SIZE(MW_Device_Stats_Args, wrapped_allocs);
-  if (function.name == "MW_Executable_GetCompiledMemoryStats") {
-    return MW_STRUCT_SIZE(MW_Executable_GetCompiledMemoryStats_Args, host_temp_size_in_bytes);
-  }
-  return function.name == "MW_Device_MemoryStats"
-             ? MW_STRUCT_SIZE(MW_Device_MemoryStats_Args, bytes_in_use)
-             : function.size;
-}
-
 TEST_CASE("The table has this header's version, and the tests here cover all of it") {
   const MW_Api* api = MW_GetApi();
   CHECK(api == MW_GetApi());
@@ -254,8 +236,8 @@ TEST_CASE("Every function refuses a struct that is too short, and changes nothin
   Scene scene;
   const std::string before = scene.device.State();
   for (const Function& function : AllFunctions()) {
-    for (const size_t size :
-         {size_t{0}, sizeof(size_t), 2 * sizeof(size_t), LeastSize(function) - 1}) {
+    for (const size_t size : {size_t{0}, sizeof(size_t), 2 * sizeof(size_t),
+                              LeastSize(function.name, function.size) - 1}) {
       CAPTURE(function.name, size);
       const Bytes original = Lay(function, scene, size, std::max(size, sizeof(size_t)));
       Bytes block = original;
@@ -291,7 +273,7 @@ TEST_CASE("Every function serves a newer caller's longer struct, and leaves its 
 TEST_CASE("PJRT's statistics struct may end anywhere after bytes_in_use") {
   const Function function = FUNCTION(Device_MemoryStats, .device = s.device);
   Scene scene;
-  for (size_t size = LeastSize(function); size <= function.size; ++size) {
+  for (size_t size = LeastSize(function.name, function.size); size <= function.size; ++size) {
     CAPTURE(size);
     Bytes block = Lay(function, scene, size, function.size + kGuardSize);
     CHECK(function.call(scene, block.data()).ok());

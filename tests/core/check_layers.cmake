@@ -1,6 +1,6 @@
 # Fails if an include in ROOT runs upwards. docs/architecture.md has the same order, lowest last.
 set(layers base os placement provider accounting backends trace stream buffer backing heap region
-  watch device plan)
+  watch device share plan)
 
 file(GLOB_RECURSE sources RELATIVE ${ROOT} ${ROOT}/core/*.h ${ROOT}/core/*.cc)
 if(NOT sources)

@@ -83,10 +83,10 @@ Status SpyProvider::Unmap(Address address, Bytes size) noexcept {
   });
 }
 
-Status SpyProvider::Move(Address from, Address to, Bytes size) noexcept {
+Status SpyProvider::Move(Address from, Address to, const PageRef& run) noexcept {
   return Attempt([&] {
-    oracle_.Move(from, to, size);
-    return ProviderDecorator::Move(from, to, size);
+    oracle_.Move(from, to, run.size);
+    return ProviderDecorator::Move(from, to, run);
   });
 }
 

@@ -12,6 +12,7 @@ memweir_add_test(cuda_test
     fault_test.cc
     memory_test.cc
     residency_test.cc
+    sharing_test.cc
     stand_in_test.cc
     stream_test.cc
     system_test.cc

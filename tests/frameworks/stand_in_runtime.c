@@ -159,13 +159,21 @@ FORWARD(cudaStreamQuery(CUstream stream), cuStreamQuery(stream))
 FORWARD(cudaStreamSynchronize(CUstream stream), cuStreamSynchronize(stream))
 FORWARD(cudaStreamWaitEvent(CUstream stream, CUevent event, unsigned flags),
         cuStreamWaitEvent(stream, event, flags))
-FORWARD(cudaEventCreateWithFlags(CUevent* event, unsigned flags), cuEventCreate(event, flags))
+FORWARD(cudaEventCreateWithFlags(CUevent* event, unsigned flags),
+        cuEventCreate(event, flags & ~cudaEventInterprocess))
 FORWARD(cudaEventDestroy(CUevent event), cuEventDestroy(event))
 FORWARD(cudaEventRecord(CUevent event, CUstream stream), cuEventRecord(event, stream))
 FORWARD(cudaEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags),
         flags == 0 ? (int)cuEventRecord(event, stream) : cudaErrorNotSupported)
 FORWARD(cudaEventQuery(CUevent event), cuEventQuery(event))
 FORWARD(cudaEventSynchronize(CUevent event), cuEventSynchronize(event))
+
+/* No event of the stand-in reaches another process. So one is finished before it is sent, and
+ * arrives as a new one that has no work. */
+FORWARD(cudaIpcGetEventHandle(cudaIpcEventHandle_t* handle, CUevent event),
+        cuEventSynchronize(event))
+FORWARD(cudaIpcOpenEventHandle(CUevent* event, cudaIpcEventHandle_t handle),
+        cuEventCreate(event, CU_EVENT_DISABLE_TIMING))
 
 FORWARD(cudaThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode),
         cuThreadExchangeStreamCaptureMode(mode))

@@ -181,8 +181,3 @@ def test_cache_info_says_what_cudnn_can_have(torch, new, probe):
         assert new(size).numel() == size
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-
-
-def test_sending_a_tensor_to_another_process_is_refused(torch, new):
-    with pytest.raises(RuntimeError, match=r"another process|does not yet support"):
-        new().untyped_storage()._share_cuda_()

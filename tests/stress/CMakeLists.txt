@@ -20,6 +20,7 @@ add_library(memweir_stress OBJECT
   client_moves.cc
   client_objects.cc
   client_residency.cc
+  client_sharing.cc
   faulty_backend.cc
   heap.cc
   lifetime.cc

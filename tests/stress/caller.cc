@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <atomic>
 #include <string>
-#include <string_view>
 
 #include "tests/stress/faulty_backend.h"
+#include "tests/support/first_sizes.h"
 
 namespace memweir::stress {
 namespace {
@@ -25,27 +25,6 @@ Args Read(MW_Error* (*const& function)(Args*), Args args) {
   EXPECT(function(&args) == nullptr);
   NoteCalled(static_cast<const void*>(&function));
   return args;
-}
-
-// A caller of an older release has a shorter struct, which is no error.
-size_t FirstPublishedSize(std::string_view function, size_t size) {
-  if (function == "MW_Device_Allocate")
-    return MW_STRUCT_SIZE(MW_Device_Allocate_Args, capture_group);
-  if (function == "MW_Account_Create")
-    return MW_STRUCT_SIZE(MW_Account_Create_Args, reclaim_context);
-  if (function == "MW_Executable_Load")
-    return MW_STRUCT_SIZE(MW_Executable_Load_Args, native_stream);
-  // NOLINTNEXTLINE(bugprone-sizeof-expression): the field is a pointer.
-  if (function == "MW_Buffer_Info") return MW_STRUCT_SIZE(MW_Buffer_Info_Args, device);
-  if (function == "MW_Device_Conform")
-    return MW_STRUCT_SIZE(MW_Device_Conform_Args, conformed_alignment);
-  if (function == "MW_Device_SetBudget")
-    return MW_STRUCT_SIZE(MW_Device_SetBudget_Args, budget_bytes);
-  // NOLINTNEXTLINE(bugprone-sizeof-expression): the field is a pointer.
-  if (function == "MW_Buffer_Crop") return MW_STRUCT_SIZE(MW_Buffer_Crop_Args, crop);
-  if (function == "MW_Stream_Create") return MW_STRUCT_SIZE(MW_Stream_Create_Args, native);
-  return function == "MW_Device_Stats" ? MW_STRUCT_SIZE(MW_Device_Stats_Args, wrapped_allocs)
-                                       : size;
 }
 
 // The caller's struct, cut or padded to `size`. Nothing follows it, for AddressSanitizer to guard.
@@ -81,10 +60,8 @@ std::vector<size_t> FunctionsNeverCalled() {
 bool Caller::Run(const Function& function, Outcomes outcomes, void* args, size_t size) {
   if (!choices_.OneIn(32)) return Judge(function, outcomes, args);
 
-  // As in PJRT, these two may end early.
-  const bool may_be_short = std::string_view(function.name).ends_with("MemoryStats");
-  Judge(function, may_be_short ? outcomes | kInvalid : kInvalid,
-        Resized(args, size, choices_.Below(FirstPublishedSize(function.name, size))).data());
+  Judge(function, kInvalid,
+        Resized(args, size, choices_.Below(test::LeastSize(function.name, size))).data());
 
   std::vector<unsigned char> longer = Resized(args, size, size + 1 + choices_.Below(64));
   const bool succeeded = Judge(function, outcomes, longer.data());

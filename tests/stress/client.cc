@@ -7,7 +7,7 @@ namespace memweir::stress {
 std::span<const Client::Action> Client::Actions() {
   // The weights add up to 256, so that a fuzzer chooses with one byte.
   static constexpr std::array kActions = std::to_array<Action>({
-      {&Client::Allocate, 77},
+      {&Client::Allocate, 76},
       {&Client::Free, 69},
       {&Client::Submit, 18},
       {&Client::Advance, 18},
@@ -34,6 +34,7 @@ std::span<const Client::Action> Client::Actions() {
       {&Client::Defragment, 1},
       {&Client::Resize, 3},
       {&Client::SleepAndWake, 2},
+      {&Client::HandOver, 1},
   });
   return kActions;
 }

@@ -82,6 +82,9 @@ class Client : Immovable {
   void Resize();
   void SleepAndWake();
 
+  // client_sharing.cc
+  void HandOver();
+
   // client_objects.cc
   void CreateStream();
   void DestroyStream();

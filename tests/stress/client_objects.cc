@@ -143,8 +143,9 @@ void Client::UseHeaps() {
     static constinit std::atomic<uint64_t> names{0};
     const std::string name = "a heap with a long name, " + std::to_string(++names);
     const bool async = OBSERVE(Device_Info, .device = subject_.device).mode == MW_PoolMode_ASYNC;
-    const auto made = ATTEMPT(async ? kNotNow : kOk, Heap_Create, .device = subject_.device,
-                              .name = name.c_str());
+    const auto made =
+        ATTEMPT(async ? kNotNow : kOk, Heap_Create, .device = subject_.device, .name = name.c_str(),
+                .shareable = subject_.is_host() && subject_.has_pages() && choices_.OneIn(2));
     if (made) heaps_.push_back(std::make_shared<Heap>(Heap{made->heap}));
     return;
   }

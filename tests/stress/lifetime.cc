@@ -59,7 +59,7 @@ void LiveOnce(const std::string& kind, const std::vector<std::string>& settings,
     }
     heap::Refuse(0, 0);
     FaultyBackend::FailNext(MW_Error_Code_OK);
-    EXPECT(SettledHeap(kind) == heap_before);
+    EXPECT(SoonHolds([&] { return SettledHeap(kind) == heap_before; }));
   }
 }
 

@@ -151,6 +151,34 @@ Heap Device::CreateHeap(const char* name) const {
   return Heap(MW_CALL(Heap_Create, .device = *this, .name = name).heap);
 }
 
+Heap Device::CreateShareableHeap(const char* name) const {
+  return Heap(MW_CALL(Heap_Create, .device = *this, .name = name, .shareable = true).heap);
+}
+
+std::string Buffer::Share(MW_Buffer_Share_Args options) const {
+  std::string token(MW_MAX_TOKEN_SIZE, '\0');
+  options.struct_size = MW_Buffer_Share_Args_STRUCT_SIZE;
+  options.buffer = *this;
+  options.token = token.data();
+  options.token_capacity = token.size();
+  token.resize(Call(MW_GetApi()->MW_Buffer_Share, options).token_size);
+  return token;
+}
+
+Buffer Device::OpenShared(const std::string& token) const {
+  return Buffer(
+      MW_CALL(Device_OpenShared, .device = *this, .token = token.data(), .token_size = token.size())
+          .buffer);
+}
+
+Error Device::TryOpenShared(const std::string& token, const MW_Parking* parking) const {
+  auto args = MW_ARGS(Device_OpenShared, .device = *this, .token = token.data(),
+                      .token_size = token.size(), .parking = parking);
+  Error error(MW_GetApi()->MW_Device_OpenShared(&args));
+  if (error.ok()) Buffer(args.buffer).Free();
+  return error;
+}
+
 Device Device::Private(const std::string& name, const Settings& settings) {
   if (name == kOwnBackend) return Over(Backend::SelfOwned(), settings);
   return OpenOrThrow(name, settings, /*is_private=*/true);

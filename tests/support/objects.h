@@ -80,6 +80,8 @@ class Buffer : public Owned<MW_Buffer> {
   void Upload(const std::string& data, uint64_t offset = 0) const;
   // All of its bytes.
   [[nodiscard]] std::string Download() const;
+  // Gives the token. Only the options are read from the struct.
+  [[nodiscard]] std::string Share(MW_Buffer_Share_Args options = {}) const;
 };
 
 class Stream : public Owned<MW_Stream> {
@@ -169,6 +171,11 @@ class Device : public Owned<MW_Device> {
   [[nodiscard]] Stream CreateInOrderStream() const;
   [[nodiscard]] Account CreateAccount(const char* name, const AccountTerms& terms = {}) const;
   [[nodiscard]] Heap CreateHeap(const char* name) const;
+  [[nodiscard]] Heap CreateShareableHeap(const char* name = "shared") const;
+  [[nodiscard]] Buffer OpenShared(const std::string& token) const;
+  // Frees the buffer at once if there is one.
+  [[nodiscard]] Error TryOpenShared(const std::string& token,
+                                    const MW_Parking* parking = nullptr) const;
 
   void SetBudget(uint64_t bytes) const;
   // Gives the bytes released.

@@ -39,7 +39,7 @@ from memweir._statistics import (
 )
 from memweir._stream import AnyStream, CudaStream, Stream, cuda_stream_handle
 from memweir._units import Size, format_size
-from memweir._view import View, cuda_device_names
+from memweir._view import View, device_names
 from memweir._vulkan import VulkanHandles
 
 _HOLDERS_SHOWN = 8
@@ -55,8 +55,7 @@ class Device:
         self._hooks = DeviceHooks(handle)
         self._accounts = OpenAccounts()
         self._name = self.info().name
-        if self._name.startswith("cuda"):
-            cuda_device_names[handle.identity()] = self._name
+        device_names[handle.identity()] = self._name
         if os.environ.get("MEMWEIR_RECORD_STACKS", "").strip().lower() in _TRUE_WORDS:
             self.start_recording()
 
@@ -181,6 +180,23 @@ class Device:
             self._handle, os.fsencode(path), offset, size, bool(copy_on_write), tag, account
         )
 
+    def open_shared(
+        self,
+        token: bytes | bytearray | memoryview,
+        *,
+        tag: str | None = None,
+        account: Account | None = None,
+        timeout: float | None = None,
+    ) -> Buffer:
+        """Open what another process has passed to `Buffer.share`: the same bytes, with no copy.
+
+        It waits for the owner's earlier work, for `timeout` seconds at most. The buffer counts as
+        wrapped, and stays valid if its owner frees it or ends.
+        """
+        if not isinstance(token, bytes | bytearray | memoryview):
+            raise TypeError(f"token must be bytes from Buffer.share(), not {type(token).__name__}")
+        return _native.open_shared(self._handle, bytes(token), tag, account, timeout)
+
     def adopt(
         self,
         source: Any,
@@ -264,9 +280,12 @@ class Device:
         """
         return self.create_account(unique_reservation_name(), reserve=nbytes)
 
-    def create_heap(self, name: str) -> Heap:
-        """Make a heap, whose buffers lie in pages or blocks of their own."""
-        return Heap(self, name)
+    def create_heap(self, name: str, shareable: bool = False) -> Heap:
+        """Make a heap, whose buffers lie in pages or blocks of their own.
+
+        If it is `shareable`, other processes can open them: see `Buffer.share`.
+        """
+        return Heap(self, name, shareable)
 
     def heaps(self) -> list[HeapStats]:
         """The figures of each open heap, from any language. The first is named "default"."""
@@ -318,7 +337,7 @@ class Device:
         return MemoryStats(**fields)
 
     def residency(self, *, counters_only: bool = False) -> Residency:
-        """How much overflows into the host's memory, and how much is asleep."""
+        """How much overflows into the host's memory, is asleep, or is another process's."""
         return Residency(**_native.residency(self._handle, bool(counters_only)))
 
     def reset_peak_memory_stats(self) -> None:

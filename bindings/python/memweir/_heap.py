@@ -21,10 +21,10 @@ class Heap(BufferGroup):
     Made by `Device.create_heap`. If it is dropped, it closes with the last of its buffers.
     """
 
-    def __init__(self, owner: _Owner, name: str) -> None:
+    def __init__(self, owner: _Owner, name: str, shareable: bool = False) -> None:
         self._owner = owner
         self._device = owner._handle  # This keeps a private device open.
-        self._handle = _native.HeapHandle(self._device, name)
+        self._handle = _native.HeapHandle(self._device, name, bool(shareable))
         self._name = name
 
     @property

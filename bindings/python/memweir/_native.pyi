@@ -1,6 +1,6 @@
 from array import array
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, TypeVar, final
+from typing import Any, NoReturn, TypeAlias, TypeVar, final
 
 from memweir._account import Account
 from memweir._errors import Error
@@ -48,6 +48,11 @@ class Buffer:
     def resize(self, nbytes: Size, *, timeout: float | None = None) -> None:
         """Grow or shrink in place, up to its max_size. Views stay valid, and stop it shrinking."""
 
+    def share(self) -> bytes:
+        """A token for Device.open_shared in another process. Its heap must be shareable."""
+
+    def __copy__(self) -> NoReturn: ...
+    def __deepcopy__(self, memo: object, /) -> NoReturn: ...
     @property
     def active_bytes(self) -> int:
         """The size as rounded."""
@@ -211,7 +216,7 @@ class AccountHandle:
     def set_limit(self, limit: Size | None, /) -> None: ...
 
 class HeapHandle:
-    def __init__(self, device: DeviceHandle, name: str, /) -> None: ...
+    def __init__(self, device: DeviceHandle, name: str, shareable: bool, /) -> None: ...
     def sleep(self, keep: bool, timeout: float | None, /) -> None: ...
     def wake(self, timeout: float | None, /) -> None: ...
     def identity(self) -> int: ...
@@ -280,6 +285,15 @@ def free_address(
     after_all_work: bool,
     /,
 ) -> None: ...
+def share_until_opened(buffer: Buffer, /) -> bytes: ...
+def open_shared(
+    device: DeviceHandle,
+    token: bytes,
+    tag: str | None,
+    account: Account | None,
+    timeout: float | None,
+    /,
+) -> Buffer: ...
 def map_file(
     device: DeviceHandle,
     path: bytes,

@@ -44,9 +44,9 @@ def open_device(name: str, *, vulkan: VulkanHandles | None = None, **settings: S
 
     The settings are `budget`, `mode`, `park_timeout_ms`, `idle_release_ms`, `track_failures`,
     `min_block_size`, `max_block_size`, `max_block_count`, `nearest_multiple`, `record`,
-    `record_events` and `check`; on the host also `huge_pages`; on simulated devices also `capacity`
-    and `granularity`; on "cuda:N" also `peer_access`; on GPUs also `overflow`.
-    None means the default.
+    `record_events` and `check`; on the host also `huge_pages`; on simulated devices also
+    `capacity`, `granularity` and `outside`; on "cuda:N" also `peer_access`; on GPUs also `overflow`
+    and `warn_overflow`. None means the default.
 
     With `vulkan`, a pool named "vulkan:N" works on the caller's own Vulkan objects.
     """

@@ -169,6 +169,7 @@ class HeapStats(Record):
     overflow_bytes: int
     asleep_bytes: int
     asleep: bool
+    shareable: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -181,6 +182,8 @@ class Residency(Record):
     asleep_bytes: int
     """What would be active if every heap were awake, but is not."""
     overflow_limit_bytes: int
+    imported_bytes: int
+    """Other processes' buffers. They are part of the wrapped bytes."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import Any, NoReturn
 
 from memweir import _native
 from memweir._dtypes import to_dtype
@@ -17,7 +17,7 @@ _DLPACK_CUDA = 2
 _LEGACY_STREAM = 1
 _UNKNOWN_STREAM = -1
 
-cuda_device_names: dict[int, str] = {}
+device_names: dict[int, str] = {}
 """By the devices' identities. A closed device cannot be asked, and its buffers outlast it."""
 
 
@@ -64,7 +64,7 @@ class View(_native.ViewBase):
             layout.strides,
         )
         self._buffer, self._layout = part, layout
-        if cuda_device_names.get(part._device_identity) == "cuda-pinned":
+        if device_names.get(part._device_identity) == "cuda-pinned":
             _native.outlast_all_work(self)  # A consumer may copy from it on any stream.
         return self
 
@@ -157,7 +157,7 @@ class View(_native.ViewBase):
         }
 
     def _gpu_ordinal(self) -> int | None:
-        name = cuda_device_names.get(self._buffer._device_identity, "")
+        name = device_names.get(self._buffer._device_identity, "")
         return int(name.removeprefix("cuda:")) if name.startswith("cuda:") else None
 
     def _hand_to_stream(self, stream: int | None) -> None:
@@ -184,9 +184,21 @@ class View(_native.ViewBase):
             raise ValueError(f"{self.dtype} cannot become {dtype} without a copy")
         return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _view_of, (self._buffer, self.dtype, self.shape, self.strides)
+
+    def __copy__(self, *_: object) -> NoReturn:
+        raise TypeError("cannot copy a memweir.View; copy an array that is made from it")
+
+    __deepcopy__ = __copy__
+
     def __repr__(self) -> str:
         access = ", read-only" if self.read_only else ""
         return f"<memweir.View {self.dtype} {self.shape}, {format_size(self.nbytes)}{access}>"
+
+
+def _view_of(buffer: Buffer, dtype: str, shape: Shape, strides: Shape) -> View:
+    return View(buffer, dtype, shape, strides=strides)
 
 
 def _extended_numpy_type(name: str) -> Any:

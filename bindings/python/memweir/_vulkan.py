@@ -29,3 +29,5 @@ class VulkanHandles:
     """The address of VkAllocationCallbacks, for all that Memweir creates."""
     memory_priority: bool = False
     """VK_EXT_memory_priority and its feature are enabled on the device."""
+    external_memory_fd: bool = False
+    """VK_KHR_external_memory_fd is enabled, which sharing between processes needs."""

@@ -35,7 +35,12 @@ _DEVICE_METRICS = (
     ("overflow_bytes", "overflow_bytes", "The host's memory that stands in for the device's."),
     ("peak_overflow_bytes", "peak_overflow_bytes", "The most overflow since the last reset."),
     ("asleep_bytes", "asleep_bytes", "Buffers whose heaps are asleep."),
-    ("budget_bytes", "budget_bytes", "The limit on reserved less wrapped, if there is one."),
+    ("imported_bytes", "imported_bytes", "Buffers that were opened from other processes."),
+    (
+        "budget_bytes",
+        "budget_bytes",
+        "The limit on reserved less wrapped and overflow, if there is one.",
+    ),
     ("device_free_bytes", "device_free_bytes", "Physical memory that nobody uses."),
     ("device_total_bytes", "device_total_bytes", "The device's physical memory."),
     ("allocations_total", "num_allocs", "Successful allocations and adoptions."),

@@ -7,6 +7,7 @@
 
 #include "handles.h"
 #include "interpreter.h"
+#include "sharing.h"
 #include "transfer.h"
 
 namespace memweir::python {
@@ -209,6 +210,22 @@ PyObject* RecordUseMethod(PyObject* self, PyObject* positional, PyObject* keywor
   });
 }
 
+PyObject* ShareMethod(PyObject* self, PyObject* /*unused*/) {
+  return ResultOrNull([&] { return ShareBuffer(BufferIn(self), false); });
+}
+
+PyObject* ReduceMethod(PyObject* self, PyObject* /*unused*/) {
+  return ResultOrNull([&] {
+    return py::module_::import("memweir._pickling").attr("reduce_buffer")(py::handle(self));
+  });
+}
+
+// Otherwise the copy module would pickle it, and call the same bytes a copy.
+PyObject* RefuseCopy(PyObject* /*self*/, PyObject* /*unused*/) {
+  PyErr_SetString(PyExc_TypeError, "cannot copy a memweir.Buffer; use crop() or download()");
+  return nullptr;
+}
+
 PyObject* DetachMethod(PyObject* self, PyObject* /*unused*/) {
   return ResultOrNull([&] { return py::int_(BufferIn(self).Detach()); });
 }
@@ -269,7 +286,7 @@ PyCFunction WithKeywords(PyCFunctionWithKeywords method) {
 
 PyTypeObject* CreateBufferType() {
   constexpr int kKeywords = METH_VARARGS | METH_KEYWORDS;
-  static std::array<PyMethodDef, 18> methods = {{
+  static std::array<PyMethodDef, 22> methods = {{
       {"free", WithKeywords(FreeMethod), kKeywords,
        "free($self, /, stream=None, *, point=None, after_all_work=False)\n--\n\n"
        "Release a reference. The memory goes back with the last reference, view and crop."},
@@ -315,6 +332,12 @@ PyTypeObject* CreateBufferType() {
       {"detach", DetachMethod, METH_NOARGS,
        "detach($self, /)\n--\n\n"
        "Give up ownership and return the address, which Device.free_address later frees."},
+      {"share", ShareMethod, METH_NOARGS,
+       "share($self, /)\n--\n\n"
+       "A token for Device.open_shared in another process. Its heap must be shareable."},
+      {"__reduce__", ReduceMethod, METH_NOARGS, nullptr},
+      {"__copy__", RefuseCopy, METH_VARARGS, nullptr},
+      {"__deepcopy__", RefuseCopy, METH_VARARGS, nullptr},
       {"__enter__", EnterMethod, METH_NOARGS, nullptr},
       {"__exit__", ExitMethod, METH_VARARGS, nullptr},
       {},

@@ -224,9 +224,10 @@ void AccountHandle::Close() {
   }
 }
 
-HeapHandle::HeapHandle(const DeviceHandle& device, py::handle name)
+HeapHandle::HeapHandle(const DeviceHandle& device, py::handle name, bool shareable)
     : heap_(MEMWEIR_CALL_WITHOUT_GIL(MW_Heap_Create, .device = device.Get(),
-                                     .name = ToText(name, "the heap's name"))
+                                     .name = ToText(name, "the heap's name"),
+                                     .shareable = shareable)
                 .heap) {}
 
 HeapHandle::~HeapHandle() {
@@ -329,7 +330,7 @@ void BindHandles(py::module_& module) {
       .def("close", &AccountHandle::Close)
       .def("set_limit", &SetLimit);
   py::class_<HeapHandle>(module, "HeapHandle")
-      .def(py::init<const DeviceHandle&, py::handle>())
+      .def(py::init<const DeviceHandle&, py::handle, bool>())
       .def("sleep", &Sleep)
       .def("wake", &Wake)
       .def("identity",

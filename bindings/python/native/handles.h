@@ -67,7 +67,7 @@ class AccountHandle : Handle {
 
 class HeapHandle : Handle {
  public:
-  HeapHandle(const DeviceHandle& device, py::handle name);
+  HeapHandle(const DeviceHandle& device, py::handle name, bool shareable);
   ~HeapHandle();
   [[nodiscard]] MW_Heap* Get() const;
   void Close();

@@ -5,6 +5,7 @@
 #include "interpreter.h"
 #include "numpy_handler.h"
 #include "properties.h"
+#include "sharing.h"
 
 namespace memweir::python {
 namespace {
@@ -43,6 +44,7 @@ void BindModule(py::module_& module) {
   BindStatistics(module);
   BindRecording(module);
   BindReplay(module);
+  BindSharing(module);
   BindTermination(module);
   BindPlan(module);
   BindOrderSearch(module);

@@ -121,6 +121,7 @@ py::dict Residency(const DeviceHandle& device, bool counters_only) {
   MEMWEIR_COPY_FIELD(fields, residency, peak_overflow_bytes);
   MEMWEIR_COPY_FIELD(fields, residency, asleep_bytes);
   MEMWEIR_COPY_FIELD(fields, residency, overflow_limit_bytes);
+  MEMWEIR_COPY_FIELD(fields, residency, imported_bytes);
   return fields;
 }
 
@@ -243,6 +244,7 @@ py::dict HeapFigures(const MW_Heap_Stats_Args& stats) {
   MEMWEIR_COPY_FIELD(fields, stats, overflow_bytes);
   MEMWEIR_COPY_FIELD(fields, stats, asleep_bytes);
   MEMWEIR_COPY_FIELD(fields, stats, asleep);
+  MEMWEIR_COPY_FIELD(fields, stats, shareable);
   return fields;
 }
 

@@ -20,6 +20,7 @@ MW_Vulkan ToVulkan(py::handle handles) {
       .memory_budget = flag("memory_budget"),
       .external_memory_host = flag("external_memory_host"),
       .memory_priority = flag("memory_priority"),
+      .external_memory_fd = flag("external_memory_fd"),
   };
 }
 
@@ -42,6 +43,7 @@ py::object FromVulkan(const MW_Vulkan* vulkan) {
   MEMWEIR_COPY_FIELD(fields, *vulkan, memory_budget);
   MEMWEIR_COPY_FIELD(fields, *vulkan, external_memory_host);
   MEMWEIR_COPY_FIELD(fields, *vulkan, memory_priority);
+  MEMWEIR_COPY_FIELD(fields, *vulkan, external_memory_fd);
   return fields;
 }
 

@@ -9,6 +9,7 @@
 
 #include "bindings/torch/cuda/heaps.h"
 #include "bindings/torch/cuda/private_pools.h"
+#include "bindings/torch/cuda/sharing.h"
 #include "bindings/torch/exports.h"
 
 namespace memweir::shim {
@@ -209,12 +210,20 @@ class Allocator final : public Forwarder {
   }
 
   caching::ShareableHandle shareIpcHandle(void* pointer) override {
-    void* base = getBaseAllocation(pointer, nullptr);
-    const auto lent_it = [&](Slot* slot) { return slot->gpu.ledger().IsSegment(base); };
-    TORCH_CHECK(!Find(pointer).second && std::ranges::none_of(slots(), lent_it),
-                "Memweir: a CUDA tensor cannot be sent to another process. Copy it to the CPU "
-                "first, or use a collective");
+    if (const std::optional<Tensor> tensor = Find(pointer).second)
+      return {0, HandleOf(tensor->buffer)};
+    void* base = native().getBaseAllocation(pointer, nullptr);
+    for (Slot* slot : slots()) {
+      if (MW_Buffer* segment = slot->gpu.ledger().SegmentAt(base)) {
+        return {static_cast<char*>(pointer) - static_cast<char*>(base), HandleOf(segment)};
+      }
+    }
     return native().shareIpcHandle(pointer);
+  }
+
+  std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
+    if (IsOurHandle(handle)) return OpenHandle(At(CurrentGpu()).gpu, handle);
+    return native().getIpcDevPtr(std::move(handle));
   }
 
   void BeforeFork() {

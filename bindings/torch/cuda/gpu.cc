@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "bindings/torch/cuda/sharing.h"
 #include "capi/frameworks/limits.h"
 
 namespace memweir::shim {
@@ -56,6 +57,7 @@ void* Gpu::AllocateTensor(const Request& request) {
   const bool missed = args.buffer == nullptr;
   if (missed) [[unlikely]] {
     scopes_.ForgetFailedCaptures();
+    CollectSentTensors();
     args.cached_only = false;
     args.reclaim = [](void* self) { static_cast<Gpu*>(self)->Reclaim(/*synchronize=*/false); };
     args.reclaim_context = this;
@@ -134,6 +136,14 @@ void* Gpu::AllocateSegment(const Request& request) {
 
 void Gpu::FreeSegment(void* pointer) noexcept {
   MW_TRY(Buffer_Free, .buffer = ledger_.ReturnSegment(pointer), .after_all_work = true);
+}
+
+void Gpu::FreeReceived(MW_Buffer* buffer) noexcept {
+  try {
+    if (!CaptureNotice::Any()) Synchronize();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the free itself outlasts all work.
+  }
+  MW_TRY(Buffer_Free, .buffer = buffer);
 }
 
 void Gpu::RecordUse(const Tensor& tensor, cudaStream_t stream) {

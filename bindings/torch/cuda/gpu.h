@@ -40,6 +40,9 @@ class Gpu {
   bool FreeTensor(void* pointer);
   // As with cudaFree, the memory is not reused before all work so far has finished.
   void FreeSegment(void* pointer) noexcept;
+  // Waits for the GPU first, as closing one of CUDA's own handles does, so that the sender has the
+  // memory back at once.
+  void FreeReceived(MW_Buffer* buffer) noexcept;
   static void RecordUse(const Tensor& tensor, cudaStream_t stream);
   // Throws if the heap can serve no request now.
   void RequireUsable(MW_Heap* heap);

@@ -110,9 +110,10 @@ MW_Buffer* Ledger::ReturnSegment(void* pointer) {
   return node.mapped().buffer;
 }
 
-bool Ledger::IsSegment(void* pointer) {
+MW_Buffer* Ledger::SegmentAt(void* pointer) {
   const std::scoped_lock lock(mutex_);
-  return segments_.contains(reinterpret_cast<size_t>(pointer));
+  const auto found = segments_.find(reinterpret_cast<size_t>(pointer));
+  return found != segments_.end() ? found->second.buffer : nullptr;
 }
 
 void Ledger::Follow(const TraceEntry& entry) {

@@ -45,7 +45,8 @@ class Ledger {
   void LendSegment(void* pointer, MW_Buffer* buffer, size_t size, const PoolFigures& figures);
   // Returns null for a pointer that is not here.
   MW_Buffer* ReturnSegment(void* pointer);
-  [[nodiscard]] bool IsSegment(void* pointer);
+  // Returns the buffer of the segment that starts here, or null.
+  [[nodiscard]] MW_Buffer* SegmentAt(void* pointer);
 
   // Counts what PyTorch's own allocator has done in a private pool.
   void Follow(const TraceEntry& entry);

@@ -340,9 +340,10 @@ typedef struct MW_Vulkan {
   bool buffer_device_address;
   bool memory_budget;
   bool external_memory_host;
-  bool memory_priority; /* Since 1.1. The extension and its feature. */
+  bool memory_priority;    /* Since 1.1. The extension and its feature. */
+  bool external_memory_fd; /* Since 1.1. Sharing between processes needs it. */
 } MW_Vulkan;
-MW_DEFINE_STRUCT_SIZE(MW_Vulkan, memory_priority);
+MW_DEFINE_STRUCT_SIZE(MW_Vulkan, external_memory_fd);
 
 /* Host memory for the table of a device's buffers, which is the bulk of its bookkeeping. Unlike
  * other callbacks, these run under the device's lock, and must not call back in or fork. */
@@ -443,8 +444,9 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_Close_Args, device);
 
 /* Ends a private device now, with all its buffers, streams, accounts and hooks, whose handles
  * become stale. It first waits, for park_timeout_ms at most, for all submitted work. It changes
- * nothing if that times out (DEADLINE_EXCEEDED), or while a view is exported, a CUDA graph is being
- * captured, or another thread is inside a call that uses the driver or waits (FAILED_PRECONDITION).
+ * nothing if that times out (DEADLINE_EXCEEDED), or while a view is exported, another process holds
+ * a buffer, a CUDA graph is being captured, or another thread is inside a call that uses the driver
+ * or waits (FAILED_PRECONDITION).
  */
 typedef struct MW_Device_Destroy_Args {
   size_t struct_size;
@@ -993,8 +995,11 @@ typedef struct MW_Heap_Create_Args {
   MW_Device* device;
   const char* name; /* Not empty, and unique among the device's open heaps. */
   MW_Heap* heap;    /* out. The caller closes it. */
+  /* optional. Its buffers may be shared with other processes: see MW_Buffer_Share. A forked child
+   * cannot allocate from it. On Vulkan it has no own_object, create_info or memory_type_bits. */
+  bool shareable;
 } MW_Heap_Create_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Heap_Create_Args, heap);
+MW_DEFINE_STRUCT_SIZE(MW_Heap_Create_Args, shareable);
 
 /* Gives the heap's memory back. What work still uses goes with a later trim, or when any heap next
  * grows. Fails with FAILED_PRECONDITION while the heap has live buffers, and for the default heap.
@@ -1026,8 +1031,9 @@ typedef struct MW_Heap_Stats_Args {
   uint64_t overflow_bytes; /* These two are as in MW_Device_Residency. */
   uint64_t asleep_bytes;
   bool asleep;
+  bool shareable;
 } MW_Heap_Stats_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Heap_Stats_Args, asleep);
+MW_DEFINE_STRUCT_SIZE(MW_Heap_Stats_Args, shareable);
 
 /* Waits for the work on a heap, saves its live bytes, and gives back all its pages. Its buffers
  * keep their handles and addresses, and may be freed. They stay charged to their accounts, but
@@ -1037,8 +1043,9 @@ MW_DEFINE_STRUCT_SIZE(MW_Heap_Stats_Args, asleep);
  * Nobody may write to the heap during this call or MW_Heap_Wake, and no GPU work may touch it in
  * between. On "host" its addresses stay usable, and lead to a file with no name in TMPDIR or
  * /var/tmp. If the bytes cannot be saved, the call fails with UNAVAILABLE and the heap is awake.
- * It fails with FAILED_PRECONDITION for the default heap, without a pool of pages, and during a
- * graph capture. For a heap that is asleep it does nothing. */
+ * It fails with FAILED_PRECONDITION for the default heap, without a pool of pages, during a
+ * graph capture, and while the heap has a shared buffer. For a heap that is asleep it does nothing.
+ */
 typedef struct MW_Heap_Sleep_Args {
   size_t struct_size;
   MW_Extension_Base* extension_start;
@@ -1075,9 +1082,10 @@ typedef struct MW_Device_Residency_Args {
   uint64_t overflow_bytes;
   uint64_t peak_overflow_bytes;  /* out. It is reset with the device's peaks. */
   uint64_t overflow_limit_bytes; /* out. The setting, or 0. */
-  uint64_t asleep_bytes; /* out. What would be active if every heap were awake, but is not. */
+  uint64_t asleep_bytes;   /* out. What would be active if every heap were awake, but is not. */
+  uint64_t imported_bytes; /* out. Other processes' buffers. They are part of the wrapped bytes. */
 } MW_Device_Residency_Args;
-MW_DEFINE_STRUCT_SIZE(MW_Device_Residency_Args, asleep_bytes);
+MW_DEFINE_STRUCT_SIZE(MW_Device_Residency_Args, imported_bytes);
 
 /* The figures and their name live until the visitor returns. The handle in them is the opener's. */
 typedef void MW_HeapVisitor(void* user_context, const MW_Heap_Stats_Args* stats);
@@ -1091,6 +1099,59 @@ typedef struct MW_Device_Heaps_Args {
   void* user_context;
 } MW_Device_Heaps_Args;
 MW_DEFINE_STRUCT_SIZE(MW_Device_Heaps_Args, user_context);
+
+/* --------------------------------------------------------------------------------- Sharing -- */
+
+/* Since 1.1, like all of this section. No token is longer than this. */
+#define MW_MAX_TOKEN_SIZE 64
+
+/* Makes a token with which other processes of the same user open a buffer or a crop, with no copy.
+ * Whoever has it can read and write the buffer, and reach the rest of its heap. It ends when the
+ * buffer is freed. The memory then stays active until every process has freed it or ended.
+ *
+ * The buffer must lie in a shareable heap, which "host" and "cuda:N" have in pages, and "vulkan:N"
+ * with external_memory_fd. Otherwise the call fails with FAILED_PRECONDITION. It does not wait for
+ * work. The process's first token starts one thread, which listens on a Unix socket. */
+typedef struct MW_Buffer_Share_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Buffer* buffer;
+  void* token;           /* The caller's memory, which is filled in. */
+  size_t token_capacity; /* MW_MAX_TOKEN_SIZE is enough. */
+  /* optional. The token is for one opening, and keeps the memory until then even if the buffer is
+   * freed. Without this, every call for one buffer gives the same token. */
+  bool keep_until_opened;
+  /* optional. On "cuda:N" the heap need not be shareable. A receiver can then see whatever else
+   * lies in the buffer's pages. */
+  bool any_heap;
+  bool unordered;    /* optional. The opening need not wait for work: the caller orders that. */
+  size_t token_size; /* out */
+} MW_Buffer_Share_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Buffer_Share_Args, token_size);
+
+/* Gives a buffer on the bytes that a token names. It counts as wrapped, and against no budget. Free
+ * it by handle. It stays valid if its owner frees it or ends. The call returns once the work has
+ * finished that the buffer's streams had been given before MW_Buffer_Share; on CUDA, all of the
+ * owner's work on that GPU. There, its last free is after_all_work.
+ *
+ * It fails with INVALID_ARGUMENT for a token that was cut or altered, NOT_FOUND for a stale one,
+ * PERMISSION_DENIED for another user's, and FAILED_PRECONDITION for another device's. */
+typedef struct MW_Device_OpenShared_Args {
+  size_t struct_size;
+  MW_Extension_Base* extension_start;
+  MW_Device* device;
+  const void* token;
+  size_t token_size;
+  MW_Account* account; /* optional. Shows in its figures, but not against its limit. */
+  const char* tag;     /* optional */
+  /* optional. Limits the wait for the owner and its work: by default to ten seconds, on CUDA to a
+   * minute, or to park_timeout_ms if that is more. The call then fails with DEADLINE_EXCEEDED. */
+  const MW_Parking* parking;
+  MW_Buffer* buffer; /* out. The caller frees it. */
+  uint64_t address;  /* out */
+  uint64_t size;     /* out */
+} MW_Device_OpenShared_Args;
+MW_DEFINE_STRUCT_SIZE(MW_Device_OpenShared_Args, size);
 
 /* ------------------------------------------------------------------------- Defragmentation -- */
 
@@ -1782,8 +1843,10 @@ typedef struct MW_Api {
   MW_API_FUNCTION(MW_Heap_Wake);
   MW_API_FUNCTION(MW_Buffer_Resize);
   MW_API_FUNCTION(MW_Device_Residency);
+  MW_API_FUNCTION(MW_Buffer_Share);
+  MW_API_FUNCTION(MW_Device_OpenShared);
 } MW_Api;
-MW_DEFINE_STRUCT_SIZE(MW_Api, MW_Device_Residency);
+MW_DEFINE_STRUCT_SIZE(MW_Api, MW_Device_OpenShared);
 
 #undef MW_API_FUNCTION
 #undef MW_DEFINE_STRUCT_SIZE

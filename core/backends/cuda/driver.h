@@ -21,6 +21,7 @@ namespace memweir::cuda {
   X(DeviceGetAttribute, 2000)               \
   X(DeviceGetCount, 2000)                   \
   X(DeviceGetName, 2000)                    \
+  X(DeviceGetUuid, 11040)                   \
   X(DevicePrimaryCtxGetState, 7000)         \
   X(DevicePrimaryCtxRelease, 11000)         \
   X(DevicePrimaryCtxRetain, 7000)           \
@@ -37,6 +38,7 @@ namespace memweir::cuda {
   X(MemAlloc, 3020)                         \
   X(MemAllocFromPoolAsync, 11020)           \
   X(MemCreate, 10020)                       \
+  X(MemExportToShareableHandle, 10020)      \
   X(MemFree, 3020)                          \
   X(MemFreeAsync, 11020)                    \
   X(MemFreeHost, 2000)                      \
@@ -45,6 +47,7 @@ namespace memweir::cuda {
   X(MemHostAlloc, 2020)                     \
   X(MemHostRegister, 6050)                  \
   X(MemHostUnregister, 4000)                \
+  X(MemImportFromShareableHandle, 10020)    \
   X(MemMap, 10020)                          \
   X(MemPoolCreate, 11020)                   \
   X(MemPoolDestroy, 11020)                  \

@@ -15,6 +15,7 @@ constexpr Bytes kBlockAlignment = 256;
 ProviderTraits TraitsOf(const Context& context, const PageSupport& pages,
                         const CudaConfig& config) {
   ProviderTraits traits{.why_no_pages = pages.why_not,
+                        .why_no_sharing = "that needs virtual memory (mode=pages)",
                         .largest_page = kLargestSize,
                         .stream_ordered = true,
                         .imports = true,
@@ -27,6 +28,8 @@ ProviderTraits TraitsOf(const Context& context, const PageSupport& pages,
     traits.pages = ProviderTraits::Pages::kAliased;
     traits.granularity = std::max(pages.granularity, traits.granularity);
     traits.why_no_overflow = WhyNoHostPages(context);
+    traits.exports_all = pages.properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE;
+    traits.why_no_sharing = traits.exports_all ? "" : "its driver cannot export memory";
   }
   return traits;
 }
@@ -44,7 +47,9 @@ GpuProvider::GpuProvider(const Contexts& contexts, const CudaConfig& config,
       streams_(contexts, context_),
       copier_(context_),
       page_properties_(pages.properties),
-      accessors_(contexts, *context_, config.peer_access) {
+      mapper_(
+          std::make_shared<Mapper>(context_, contexts, config.peer_access, traits().granularity)),
+      exporter_(mapper_) {
   size_t total = 0;
   Cu().DeviceTotalMem(&total, context_->device()).Check();
   total_ = total;
@@ -71,12 +76,13 @@ MemoryInfo GpuProvider::Sample(Bytes about_to_acquire, MemoryKind /*kind*/) noex
 }
 
 Status GpuProvider::Obtain(Physical& memory) noexcept {
-  if (memory.overflow) return CreateHostPage(*context_, memory);
+  if (memory.overflow)
+    return CreateHostPage(*context_, page_properties_.requestedHandleTypes, memory);
   CUdeviceptr handle = 0;
   const Result result = Within(*context_, [&] {
     return memory.form == Physical::Form::kBlock
                ? Cu().MemAlloc(&handle, memory.size)
-               : Cu().MemCreate(&handle, memory.size, &page_properties_, 0);
+               : CreatePage(handle, memory.size, page_properties_);
   });
   memory.handle = handle;
   return result.status();
@@ -89,52 +95,6 @@ Status GpuProvider::GiveBack(const Physical& memory) noexcept {
                                                                : Cu().MemRelease(memory.handle);
                 })
       .status();
-}
-
-Status GpuProvider::ReserveAddresses(Bytes size, Bytes alignment, Address& address) noexcept {
-  const Relaxed relaxed;
-  if (!relaxed.entered().ok()) return relaxed.entered().status();
-  CUdeviceptr start = 0;
-  Result result = WithinIfNeeded(*context_, [&] {
-    return Cu().MemAddressReserve(&start, size, std::max(alignment, traits().granularity), 0, 0);
-  });
-  address = start;
-  // The arguments are in order, so this too means that there are not that many addresses.
-  if (result.code == CUDA_ERROR_INVALID_VALUE) return Status::OutOfMemory(result.status().why);
-  return result.status();
-}
-
-Status GpuProvider::ReleaseAddresses(Address address, Bytes size) noexcept {
-  const Relaxed relaxed;
-  if (!relaxed.entered().ok()) return relaxed.entered().status();
-  return WithinIfNeeded(*context_, [&] { return Cu().MemAddressFree(address, size); }).status();
-}
-
-Result GpuProvider::SetAccess(Address address, Bytes size) noexcept {
-  return accessors_.Grant([&](const CUmemAccessDesc* accessors, size_t count) {
-    return Cu().MemSetAccess(address, size, accessors, count);
-  });
-}
-
-Status GpuProvider::Map(Address address, std::span<const PageRef> pages) noexcept {
-  return Within(*context_,
-                [&] {
-                  Result result;
-                  Bytes mapped = 0;
-                  for (const PageRef& page : pages) {
-                    result = Cu().MemMap(address + mapped, page.size, 0, page.handle, 0);
-                    if (!result.ok()) break;
-                    mapped += page.size;
-                  }
-                  if (result.ok()) result = SetAccess(address, mapped);
-                  if (!result.ok() && mapped != 0) (void)Cu().MemUnmap(address, mapped);
-                  return result;
-                })
-      .status();
-}
-
-Status GpuProvider::Unmap(Address address, Bytes size) noexcept {
-  return Within(*context_, [&] { return Cu().MemUnmap(address, size); }).status();
 }
 
 // A GPU with memory of its own would read the mapping over the bus, again at every use.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/backends/cuda/page_support.h"
 #include "core/os/system_memory.h"
 
 namespace memweir::cuda {
@@ -29,7 +30,8 @@ const char* WhyNoHostPages(const Context& context) noexcept {
              : "the driver cannot map the host's pages at a GPU's addresses";
 }
 
-Status CreateHostPage(Context& context, Physical& page) noexcept {
+Status CreateHostPage(Context& context, CUmemAllocationHandleType exports,
+                      Physical& page) noexcept {
   // Pinned pages are resident from the start, so the system's figures count the earlier ones.
   if (page.size > AvailableOnHost()) {
     return Status::OutOfMemory("the machine or the container has too little memory for overflow");
@@ -40,11 +42,12 @@ Status CreateHostPage(Context& context, Physical& page) noexcept {
                   const Result asked =
                       Cu().DeviceGetAttribute(&node, kNearestNumaNode, context.device());
                   if (!asked.ok()) return asked;
-                  CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED};
+                  CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                                 .requestedHandleTypes = exports};
                   properties.location.type = kOnNumaNode;
                   properties.location.id = std::max(node, 0);  // It is -1 without NUMA.
                   CUmemGenericAllocationHandle handle = 0;
-                  const Result made = Cu().MemCreate(&handle, page.size, &properties, 0);
+                  const Result made = CreatePage(handle, page.size, properties);
                   page.handle = handle;
                   return made;
                 })

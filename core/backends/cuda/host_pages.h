@@ -12,6 +12,6 @@ Bytes AvailableOnHost() noexcept;
 const char* WhyNoHostPages(const Context& context) noexcept;
 
 // The page is mapped and released like any other.
-Status CreateHostPage(Context& context, Physical& page) noexcept;
+Status CreateHostPage(Context& context, CUmemAllocationHandleType exports, Physical& page) noexcept;
 
 }  // namespace memweir::cuda

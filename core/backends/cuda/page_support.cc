@@ -39,12 +39,28 @@ bool PagesWork(Context& context, const PageSupport& support) {
 
 }  // namespace
 
+Result CreatePage(CUmemGenericAllocationHandle& handle, Bytes size,
+                  CUmemAllocationProp properties) noexcept {
+  const Result result = Cu().MemCreate(&handle, size, &properties, 0);
+  const bool refused = result.code == CUDA_ERROR_NOT_PERMITTED ||
+                       result.code == CUDA_ERROR_NOT_SUPPORTED ||
+                       result.code == CUDA_ERROR_INVALID_VALUE;
+  if (!refused || std::exchange(properties.requestedHandleTypes, CU_MEM_HANDLE_TYPE_NONE) == 0)
+    return result;
+  return Cu().MemCreate(&handle, size, &properties, 0);
+}
+
 PageSupport FindPageSupport(Context& context) {
   PageSupport support{
       .properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = LocationOf(context)}};
   // Without it, NCCL and UCX cannot register the memory with a network card.
   unsigned char& for_rdma = support.properties.allocFlags.gpuDirectRDMACapable;
   for_rdma = context.Has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) ? 1 : 0;
+  // PyTorch may send any tensor to another process, and a page cannot be made exportable later.
+  CUmemAllocationHandleType& exports = support.properties.requestedHandleTypes;
+  if (context.Has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)) {
+    exports = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  }
   size_t granularity = 0;
   const auto ask = [&] {
     return Cu().MemGetAllocationGranularity(&granularity, &support.properties,
@@ -60,6 +76,8 @@ PageSupport FindPageSupport(Context& context) {
   // system pays for one.
   if (!UnderWsl() || PagesWork(context, support)) return support;
   if (std::exchange(for_rdma, 0) != 0 && PagesWork(context, support)) return support;
+  if (std::exchange(exports, CU_MEM_HANDLE_TYPE_NONE) != 0 && PagesWork(context, support))
+    return support;
   return {.why_not = "this driver for WSL2 cannot map virtual memory"};
 }
 

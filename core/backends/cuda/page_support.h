@@ -13,4 +13,9 @@ struct PageSupport {
 
 PageSupport FindPageSupport(Context& context);
 
+// Some drivers and sandboxes refuse exportable pages. It then makes an ordinary one, so that only
+// sharing fails. The context is current.
+Result CreatePage(CUmemGenericAllocationHandle& handle, Bytes size,
+                  CUmemAllocationProp properties) noexcept;
+
 }  // namespace memweir::cuda

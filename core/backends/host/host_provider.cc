@@ -29,6 +29,7 @@ const char* WhyBlocksFirst() {
 HostProvider::HostProvider(bool huge_pages, os::SystemMemoryReader system)
     : TerminalProvider({.pages = ProviderTraits::Pages::kMoved,
                         .why_blocks_first = WhyBlocksFirst(),
+                        .why_no_sharing = "",
                         .granularity = kHugePage,
                         .largest_page = kHugePage,
                         .host_accessible = true,
@@ -110,6 +111,9 @@ Status HostProvider::Obtain(Physical& memory) noexcept {
 }
 
 Status HostProvider::GiveBack(const Physical& memory) noexcept {
+  if (memory.file && !memory.file->Discard({memory.handle, memory.size})) {
+    return Status::Failed("the system kept the shared memory");
+  }
   const Status status = memory.form == Physical::Form::kBlock
                             ? ReleaseAddresses(memory.handle, memory.size)
                             : Status();
@@ -120,6 +124,11 @@ Status HostProvider::GiveBack(const Physical& memory) noexcept {
 bool HostProvider::Commit(Address address, Bytes size) const noexcept {
   HostFootprint::Committed(address, size);
   return os::Commit(address, size, traits().huge_pages);
+}
+
+bool HostProvider::MapShared(Address address, const PageRef& run) const noexcept {
+  HostFootprint::Committed(address, run.size);
+  return run.file->Map(address, {run.handle, run.size}, traits().huge_pages);
 }
 
 Status HostProvider::ReserveAddresses(Bytes size, Bytes alignment, Address& address) noexcept {
@@ -139,7 +148,10 @@ Status HostProvider::ReleaseAddresses(Address address, Bytes size) noexcept {
 }
 
 Status HostProvider::Map(Address address, std::span<const PageRef> pages) noexcept {
-  if (Commit(address, TotalSize(pages))) return {};
+  // Pages that can only be moved are mapped with their neighbours, so they make one run.
+  PageRef run = pages.front();
+  run.size = TotalSize(pages);
+  if (run.file != nullptr ? MapShared(address, run) : Commit(address, run.size)) return {};
   return Status::OutOfMemory(kCommitRefused);
 }
 
@@ -147,7 +159,13 @@ Status HostProvider::Unmap(Address address, Bytes size) noexcept {
   return os::Decommit(address, size) ? Status() : Status::Failed("the system kept the memory");
 }
 
-Status HostProvider::Move(Address from, Address to, Bytes size) noexcept {
+Status HostProvider::Move(Address from, Address to, const PageRef& run) noexcept {
+  const Bytes size = run.size;
+  if (run.file != nullptr) {
+    if (!MapShared(to, run)) return Status::OutOfMemory(kCommitRefused);
+    os::Decommit(from, size);
+    return {};
+  }
   // Committed first, so that a page which the kernel will not move is replaced by a fresh one.
   if (!Commit(to, size)) return Status::OutOfMemory(kCommitRefused);
   // One page a call: older kernels refuse a range that spans mappings.

@@ -10,7 +10,6 @@ constexpr VkBufferUsageFlags kEveryUse =
     VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
     VK_BUFFER_USAGE_INDEX_BUFFER_BIT | VK_BUFFER_USAGE_VERTEX_BUFFER_BIT |
     VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT;
-constexpr auto kHostMemory = VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT;
 
 Status Allocate(Context& context, const BlockRecipe& recipe, Bytes size, NativeBlock& block) {
   VkMemoryAllocateInfo info{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
@@ -28,6 +27,16 @@ Status Allocate(Context& context, const BlockRecipe& recipe, Bytes size, NativeB
       .sType = VK_STRUCTURE_TYPE_IMPORT_MEMORY_HOST_POINTER_INFO_EXT,
       .handleType = kHostMemory,
       .pHostPointer = os::AsPointer(recipe.imported)};
+  VkExportMemoryAllocateInfo exported{.sType = VK_STRUCTURE_TYPE_EXPORT_MEMORY_ALLOCATE_INFO,
+                                      .handleTypes = kOpaqueDescriptor};
+  VkImportMemoryFdInfoKHR received{.sType = VK_STRUCTURE_TYPE_IMPORT_MEMORY_FD_INFO_KHR,
+                                   .handleType = kOpaqueDescriptor};
+  if (recipe.received != nullptr) {
+    received.fd = recipe.received->get();
+    chain(received);
+  } else if (recipe.shareable) {
+    chain(exported);
+  }
   // The default is 0.5.
   VkMemoryPriorityAllocateInfoEXT priority{
       .sType = VK_STRUCTURE_TYPE_MEMORY_PRIORITY_ALLOCATE_INFO_EXT,
@@ -43,11 +52,13 @@ Status Allocate(Context& context, const BlockRecipe& recipe, Bytes size, NativeB
   const Status status = context.Check(
       context.vk.vkAllocateMemory(context.device(), &info, context.allocator(), &memory),
       "vkAllocateMemory failed");
-  if (status.ok()) block.memory = AsNumber(memory);
+  if (!status.ok()) return status;
+  block.memory = AsNumber(memory);
+  if (recipe.received != nullptr) recipe.received->Disown();  // The driver has taken it over.
   return status;
 }
 
-// Imported host memory can never be dedicated to a buffer.
+// External memory is never dedicated to the buffer that spans it.
 bool RequiresDedication(const Context& context, VkBuffer buffer) {
   const VkBufferMemoryRequirementsInfo2 info{
       .sType = VK_STRUCTURE_TYPE_BUFFER_MEMORY_REQUIREMENTS_INFO_2, .buffer = buffer};
@@ -63,14 +74,19 @@ Status Build(Context& context, const BlockRecipe& recipe, NativeBlock& block) {
   VkBuffer buffer = VK_NULL_HANDLE;
   VkMemoryRequirements requirements{.size = recipe.size};
   if (recipe.with_buffer) {
-    const Status status = CreateBuffer(context, recipe.size, recipe.device_address,
-                                       recipe.imported != 0, buffer, requirements);
+    VkExternalMemoryHandleTypeFlags external = 0;
+    if (recipe.imported != 0) external = kHostMemory;
+    if (recipe.shareable) external = kOpaqueDescriptor;
+    const Status status =
+        CreateBuffer(context, recipe.size, recipe.device_address, external, buffer, requirements);
     if (!status.ok()) return status;
     block.object = AsNumber(buffer);
     if ((requirements.memoryTypeBits >> recipe.type & 1U) == 0 ||
-        (recipe.imported != 0 &&
-         (requirements.size > recipe.size || RequiresDedication(context, buffer)))) {
-      return Status::Failed("the memory does not suit its VkBuffer");
+        (recipe.imported != 0 && requirements.size > recipe.size) ||
+        (external != 0 && RequiresDedication(context, buffer))) {
+      return recipe.shareable
+                 ? Status::Failed("it cannot share memory of that type", Code::kFailedPrecondition)
+                 : Status::Failed("the memory does not suit its VkBuffer");
     }
   }
   Status status = Allocate(context, recipe, std::max(recipe.size, requirements.size), block);
@@ -96,12 +112,13 @@ Status Build(Context& context, const BlockRecipe& recipe, NativeBlock& block) {
 
 }  // namespace
 
-Status CreateBuffer(Context& context, Bytes size, bool device_address, bool imported,
-                    VkBuffer& buffer, VkMemoryRequirements& requirements) noexcept {
-  const VkExternalMemoryBufferCreateInfo external{
-      .sType = VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO, .handleTypes = kHostMemory};
+Status CreateBuffer(Context& context, Bytes size, bool device_address,
+                    VkExternalMemoryHandleTypeFlags external, VkBuffer& buffer,
+                    VkMemoryRequirements& requirements) noexcept {
+  const VkExternalMemoryBufferCreateInfo external_info{
+      .sType = VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO, .handleTypes = external};
   VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-                          .pNext = imported ? &external : nullptr,
+                          .pNext = external != 0 ? &external_info : nullptr,
                           .size = size,
                           .usage = kEveryUse};
   if (device_address) info.usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
@@ -113,17 +130,18 @@ Status CreateBuffer(Context& context, Bytes size, bool device_address, bool impo
   return status;
 }
 
-bool CanImportUnderBuffers(const Context& context) noexcept {
+bool AllowsUnderBuffers(const Context& context, VkExternalMemoryHandleTypeFlagBits type,
+                        VkExternalMemoryFeatureFlags features) noexcept {
   const VkPhysicalDeviceExternalBufferInfo info{
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_BUFFER_INFO,
       .usage = kEveryUse,
-      .handleType = kHostMemory};
+      .handleType = type};
   VkExternalBufferProperties answer{.sType = VK_STRUCTURE_TYPE_EXTERNAL_BUFFER_PROPERTIES};
   context.vk.vkGetPhysicalDeviceExternalBufferProperties(context.physical_device(), &info, &answer);
   const VkExternalMemoryProperties& support = answer.externalMemoryProperties;
-  return (support.externalMemoryFeatures & VK_EXTERNAL_MEMORY_FEATURE_IMPORTABLE_BIT) != 0 &&
+  return (support.externalMemoryFeatures & features) == features &&
          (support.externalMemoryFeatures & VK_EXTERNAL_MEMORY_FEATURE_DEDICATED_ONLY_BIT) == 0 &&
-         (support.compatibleHandleTypes & kHostMemory) != 0;
+         (support.compatibleHandleTypes & type) != 0;
 }
 
 Status CreateBlock(Context& context, const BlockRecipe& recipe, uint32_t most_allocations,

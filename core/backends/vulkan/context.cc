@@ -118,6 +118,7 @@ std::vector<const char*> Context::ChooseExtensions() {
   };
   handles_.memory_budget = enable(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
   handles_.external_memory_host = enable(VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME);
+  handles_.external_memory_fd = enable(VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME);
   handles_.memory_priority = enable(VK_EXT_MEMORY_PRIORITY_EXTENSION_NAME);
   // A device that offers this requires it. Its macro is only in the header of provisional features.
   enable("VK_KHR_portability_subset");
@@ -208,8 +209,9 @@ void Context::LoadDeviceFunctions() {
     MW_VULKAN_QUEUE(MW_LOAD)
   }
   if (handles_.buffer_device_address) MW_LOAD(vkGetBufferDeviceAddress)
-  if (handles_.external_memory_host) {
-    MW_LOAD(vkGetMemoryHostPointerPropertiesEXT)
+  if (handles_.external_memory_host) MW_LOAD(vkGetMemoryHostPointerPropertiesEXT)
+  if (handles_.external_memory_fd) MW_LOAD(vkGetMemoryFdKHR)
+  if (handles_.external_memory_host || handles_.external_memory_fd) {
     MW_LOAD(vkGetBufferMemoryRequirements2)
     MW_LOAD_FROM_INSTANCE(vkGetPhysicalDeviceExternalBufferProperties)
   }

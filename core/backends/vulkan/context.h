@@ -28,6 +28,7 @@ class Context : Immovable {
   void RequireObjectFunctions() const;
 
   [[nodiscard]] const VulkanHandles& handles() const { return handles_; }
+  [[nodiscard]] bool owns_device() const { return owned_; }
   [[nodiscard]] VkDevice device() const { return static_cast<VkDevice>(handles_.device); }
   [[nodiscard]] VkPhysicalDevice physical_device() const {
     return static_cast<VkPhysicalDevice>(handles_.physical_device);

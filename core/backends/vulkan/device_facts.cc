@@ -9,12 +9,15 @@ namespace {
 // Vulkan has no granularity of its own. This is a multiple of every limit on offsets and atoms.
 constexpr Bytes kGranularity = 4096;
 
+constexpr VkExternalMemoryFeatureFlags kImportable = VK_EXTERNAL_MEMORY_FEATURE_IMPORTABLE_BIT;
+constexpr VkExternalMemoryFeatureFlags kExportable = VK_EXTERNAL_MEMORY_FEATURE_EXPORTABLE_BIT;
+
 // Alignment and memory types depend only on a buffer's usage, so one probe speaks for all.
 VkMemoryRequirements Probe(Context& context, bool device_address) {
   VkBuffer buffer = VK_NULL_HANDLE;
   VkMemoryRequirements requirements{};
   const Status status =
-      CreateBuffer(context, kGranularity, device_address, false, buffer, requirements);
+      CreateBuffer(context, kGranularity, device_address, 0, buffer, requirements);
   if (!status.ok()) throw DriverError(status);
   context.vk.vkDestroyBuffer(context.device(), buffer, context.allocator());
   return requirements;
@@ -40,9 +43,13 @@ DeviceFacts::DeviceFacts(Context& context) {
   most_allocations = properties.properties.limits.maxMemoryAllocationCount;
   largest_allocation = std::min(sizes.maxMemoryAllocationSize, kLargestSize);
   largest_buffer = buffer_sizes.maxBufferSize;
-  if (context.handles().external_memory_host && CanImportUnderBuffers(context)) {
+  if (context.handles().external_memory_host &&
+      AllowsUnderBuffers(context, kHostMemory, kImportable)) {
     import_alignment = imports.minImportedHostPointerAlignment;
   }
+  can_share = context.handles().external_memory_fd &&
+              AllowsUnderBuffers(context, kOpaqueDescriptor, kImportable | kExportable);
+  is_lent = !context.owns_device();
 
   VkPhysicalDeviceMemoryProperties2 types{
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
@@ -73,14 +80,16 @@ DeviceFacts::DeviceFacts(Context& context) {
 }
 
 ProviderTraits DeviceFacts::Traits() const {
-  ProviderTraits traits{.granularity = kGranularity,
-                        .imports = true,
-                        .largest_block = std::min(largest_allocation, largest_buffer),
-                        .largest_block_name = largest_buffer < largest_allocation
-                                                  ? "maxBufferSize"
-                                                  : "maxMemoryAllocationSize",
-                        .most_blocks = most_allocations,
-                        .most_blocks_name = kAllocationCountLimit};
+  ProviderTraits traits{
+      .why_no_sharing = can_share ? "" : "its buffers cannot use VK_KHR_external_memory_fd",
+      .granularity = kGranularity,
+      .imports = true,
+      .driver_is_lent = is_lent,
+      .largest_block = std::min(largest_allocation, largest_buffer),
+      .largest_block_name =
+          largest_buffer < largest_allocation ? "maxBufferSize" : "maxMemoryAllocationSize",
+      .most_blocks = most_allocations,
+      .most_blocks_name = kAllocationCountLimit};
   if (OverflowType(memory, buffers[0].memoryTypeBits)) traits.why_no_overflow = "";
   for (size_t kind = 0; kind < kMemoryKinds; ++kind) {
     traits.driver_heap_of.at(kind) = static_cast<uint8_t>(HeapOf(static_cast<MemoryKind>(kind)));

@@ -50,6 +50,8 @@ struct DeviceFacts {
   Bytes largest_allocation = 0;
   Bytes largest_buffer = 0;
   Bytes import_alignment = 0;  // It is 0 if our buffers cannot lie in imported memory.
+  bool can_share = false;
+  bool is_lent = false;
   bool has_priorities = false;
   bool has_memory_of_its_own = false;
   std::vector<DriverHeapFacts> heaps;

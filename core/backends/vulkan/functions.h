@@ -75,6 +75,7 @@ struct Functions {
   MW_MEMBER(vkGetPhysicalDeviceExternalBufferProperties)
   MW_MEMBER(vkGetBufferDeviceAddress)
   MW_MEMBER(vkGetMemoryHostPointerPropertiesEXT)
+  MW_MEMBER(vkGetMemoryFdKHR)
 #undef MW_MEMBER
 };
 

@@ -99,8 +99,8 @@ void Review(const Context& /*context*/, const VkImageCreateInfo& info, Propertie
 Status Regions::CreateObject(BlockOffset place, Bytes size, uint64_t& object) noexcept {
   VkBuffer buffer = VK_NULL_HANDLE;
   VkMemoryRequirements requirements{};
-  Status status = CreateBuffer(*context_, size, place.block->native.device_address != 0, false,
-                               buffer, requirements);
+  Status status = CreateBuffer(*context_, size, place.block->native.device_address != 0, 0, buffer,
+                               requirements);
   if (!status.ok()) return status;
   object = AsNumber(buffer);
   status = requirements.size > size

@@ -20,15 +20,6 @@ Purpose PurposeFor(const Properties& properties) {
   return properties.device_address ? Purpose::kAddressedBuffers : Purpose::kBuffers;
 }
 
-struct ImportedBlock final : Import {
-  explicit ImportedBlock(std::shared_ptr<Context> owner) : context(std::move(owner)) {}
-  ~ImportedBlock() override {
-    if (block.handle != 0) DestroyBlock(*context, block.native);
-  }
-
-  std::shared_ptr<Context> context;
-};
-
 }  // namespace
 
 void Regions::Check(const Properties& properties) const {
@@ -139,7 +130,7 @@ std::unique_ptr<Import> Regions::ImportHostMemory(Address address, Bytes size) {
   if (recipe.size > std::min({heap, facts_.largest_allocation, facts_.largest_buffer}))
     return nullptr;
 
-  auto import = std::make_unique<ImportedBlock>(context_);
+  auto import = std::make_unique<ImportedBlock<Import>>(context_);
   if (!CreateBlock(*context_, recipe, facts_.most_allocations, import->block.native).ok())
     return nullptr;
   import->block.handle = start;

@@ -23,6 +23,7 @@ struct VulkanHandles {
   bool memory_budget = false;
   bool external_memory_host = false;
   bool memory_priority = false;
+  bool external_memory_fd = false;
 };
 
 struct VulkanDeviceEntry {

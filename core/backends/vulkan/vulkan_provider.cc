@@ -2,6 +2,7 @@
 #include <atomic>
 
 #include "core/backends/vulkan/blocks.h"
+#include "core/backends/vulkan/exporter.h"
 #include "core/backends/vulkan/regions.h"
 
 namespace memweir {
@@ -17,6 +18,7 @@ class VulkanProvider final : public TerminalProvider {
         regions_(context, facts_) {}
 
   RegionDriver* regions() noexcept override { return &regions_; }
+  Exporter* exporter() noexcept override { return &exporter_; }
   std::unique_ptr<Import> ImportHostMemory(Address address, Bytes size,
                                            bool /*read_only*/) override {
     return regions_.ImportHostMemory(address, size);
@@ -59,7 +61,8 @@ class VulkanProvider final : public TerminalProvider {
         .device_address = ours ? purpose == Purpose::kAddressedBuffers
                                : context_->handles().buffer_device_address,
         .priority = facts_.PriorityOf(memory.kind),
-        .dedication = memory.dedication};
+        .dedication = memory.dedication,
+        .shareable = memory.shareable};
 
     Status status = context_->health();
     if (!status.ok()) return status;
@@ -82,6 +85,7 @@ class VulkanProvider final : public TerminalProvider {
   DeviceFacts facts_;
   Regions regions_;
   InventedAddresses addresses_;
+  BlockExporter exporter_{context_, facts_, addresses_};
   std::array<std::atomic<Bytes>, VK_MAX_MEMORY_HEAPS> used_{};
 };
 

@@ -16,7 +16,7 @@ void ReleasePage(Provider& provider, Physical& page, HeapLayout& layout) {
   if (page.acquired() && !provider.Release(page).ok()) {
     (page.overflow ? layout.lost_overflow : layout.lost) += page.size;
   }
-  page = {.size = page.size, .overflow = page.overflow};
+  page.ticket = {};
 }
 
 // The host's addresses stay usable throughout, since arrays and views may still point at them.
@@ -32,7 +32,13 @@ class HostEviction final : public Eviction {
     if (file_) file_->Replace();
     file_.reset();
     if (!kept_) {
-      for (const Extent extent : layout.usable) os::Discard(extent.address, extent.size);
+      for (const Extent extent : layout.usable) {
+        // A write must not reach a shared file, where nothing would count the page that it takes.
+        if (IsShared(layout) && os::Decommit(extent.address, extent.size)) {
+          os::Commit(extent.address, extent.size, false);
+        }
+        os::Discard(extent.address, extent.size);
+      }
     }
     ReleaseAll(provider, layout);
     return {};
@@ -41,8 +47,9 @@ class HostEviction final : public Eviction {
   Status Restore(Provider& provider, HeapLayout& layout) noexcept override {
     Status status;
     for (auto& [address, page] : layout.pages) {
-      if (status.ok()) status = provider.Acquire(page);
+      if (status.ok() && !page.acquired()) status = provider.Acquire(page);
     }
+    if (status.ok() && IsShared(layout)) return RestoreShared(provider, layout);
     if (status.ok() && kept_ &&
         !os::SwapIn(layout.usable, layout.live, provider.traits().huge_pages)) {
       status = Status::OutOfMemory("the system would not map the memory (see vm.max_map_count)");
@@ -52,6 +59,35 @@ class HostEviction final : public Eviction {
   }
 
  private:
+  static bool IsShared(const HeapLayout& layout) {
+    return !layout.pages.empty() && layout.pages.begin()->second.file;
+  }
+
+  // Copies the live bytes into the heap's file, and maps that again. After a failure the pages
+  // stay, since some of the bytes may already lie only in them.
+  Status RestoreShared(Provider& provider, const HeapLayout& layout) const noexcept {
+    const os::SharedFile& file = *layout.pages.begin()->second.file;
+    Status status;
+    const auto restore = [&](Address address, Extent home) {
+      ForEachOverlap(
+          kept_ ? layout.live : std::span<const Extent>(), {address, home.size}, [&](Extent part) {
+            if (status.ok() && !file.Write(home.address + (part.address - address), part)) {
+              status = Status::OutOfMemory("the system would not fill the shared memory");
+            }
+          });
+      const PageRef run{.handle = home.address, .size = home.size, .file = &file};
+      if (status.ok()) status = provider.Map(address, {&run, 1});
+    };
+    for (const Extent run : layout.runs) restore(run.address, run);
+    for (const HeapLayout::Stitch& stitch : layout.stitches) {
+      Address address = stitch.place->mapping.address;
+      for (const Extent piece : stitch.place->pieces) {
+        restore(std::exchange(address, address + piece.size), piece);
+      }
+    }
+    return status;
+  }
+
   static void ReleaseAll(Provider& provider, HeapLayout& layout) {
     for (auto& [address, page] : layout.pages) ReleasePage(provider, page, layout);
   }
@@ -126,7 +162,7 @@ class GpuEviction final : public Eviction {
   static Status BringBack(Provider& provider, Address address, Physical& page, HeapLayout& layout) {
     if (page.acquired()) return {};
     Status status = provider.Acquire(page);
-    const PageRef made{.handle = page.handle, .size = page.size};
+    const PageRef made = RefTo(page);
     if (status.ok()) status = provider.Map(address, {&made, 1});
     if (!status.ok()) ReleasePage(provider, page, layout);
     return status;
@@ -135,8 +171,7 @@ class GpuEviction final : public Eviction {
   static Status MapAgain(Provider& provider, HeapLayout::Stitch& stitch, const HeapLayout& layout) {
     if (stitch.place->mapped) return {};
     for (size_t index = 0; index < stitch.pages.size(); ++index) {
-      const Physical& page = layout.pages.find(stitch.pages[index])->second;
-      stitch.refs[index] = {.handle = page.handle, .size = page.size};
+      stitch.refs[index] = RefTo(layout.pages.find(stitch.pages[index])->second);
     }
     const Status status = provider.Map(stitch.place->mapping.address, stitch.refs);
     stitch.place->mapped = status.ok();

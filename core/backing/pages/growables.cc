@@ -32,7 +32,7 @@ void Growables::Close(RangeId id, FreeList& list, uint64_t point) noexcept {
   placement_.MoveEnd(id, growable.mapped_end);
   if (placement_[id].size != 0) {
     placement_.PutBack(id, list, point);
-    store_.cache().detour = true;
+    store_.owner().ExpectLeftovers();
   } else {
     placement_.RemoveEmpty(id);
   }
@@ -62,7 +62,7 @@ Status Growables::Extend(RangeId id, Bytes size, Bytes page_size) {
 void Growables::NoteShrink(RangeId id, Work work) noexcept {
   const auto entry = by_tail_.find(placement_[id].above);
   entry->second.work = std::move(work);
-  if (LeftoverOf(*entry).size != 0) store_.cache().detour = true;
+  if (LeftoverOf(*entry).size != 0) store_.owner().ExpectLeftovers();
 }
 
 Extent Growables::LeftoverOf(const ByTail::value_type& entry) const {

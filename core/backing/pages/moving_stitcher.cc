@@ -42,6 +42,7 @@ Status MovingStitcher::Make(const StitchPlan& plan, const Need& need) {
   Stitch& stitch = made.front();
   stitch.mapping.size = OffsetOf(plan.pieces, plan.pieces.size());
   stitch.pieces = plan.pieces;
+  stitch.file = pages_.At(plan.pieces.front().address).file;
   stitch.taken.resize(plan.pieces.size());
   PieceFinder(context_, cache_, need).Take(stitch.pieces, stitch.taken);
   if (context_.buffers.observer != nullptr) {
@@ -54,7 +55,7 @@ Status MovingStitcher::Make(const StitchPlan& plan, const Need& need) {
     if (!step.ok()) return step;
     Address to = stitch.mapping.address;
     for (const Extent piece : stitch.pieces) {
-      step = provider.Move(piece.address, to, piece.size);
+      step = provider.Move(piece.address, to, stitch.RunAt(piece));
       if (!step.ok()) break;
       to += piece.size;
       ++stitch.away;
@@ -105,7 +106,7 @@ Status MovingStitcher::MoveHome(Provider& provider, Stitch& stitch) noexcept {
        stitch.away != 0; --stitch.away) {
     const Extent piece = stitch.pieces[stitch.away - 1];
     end -= piece.size;
-    const Status status = provider.Move(end, piece.address, piece.size);
+    const Status status = provider.Move(end, piece.address, stitch.RunAt(piece));
     if (!status.ok()) return status;
   }
   return provider.ReleaseAddresses(stitch.mapping.address, stitch.mapping.size);

@@ -10,7 +10,8 @@ namespace memweir {
 // where a request of the same size finds them, until some other miss or a trim brings them home.
 class MovingStitcher final : public Stitcher {
  public:
-  MovingStitcher(BackingContext& context, const Cache& cache) : context_(context), cache_(cache) {}
+  MovingStitcher(BackingContext& context, const Cache& cache, const PageTable& pages)
+      : context_(context), cache_(cache), pages_(pages) {}
   ~MovingStitcher() override;
 
   RangeId TakeReady(const Need& need) override;
@@ -28,6 +29,9 @@ class MovingStitcher final : public Stitcher {
   struct Stitch : StitchMapping {
     std::vector<PieceFinder::Taken> taken;
     size_t away = 0;  // The first pieces are away; fewer than all after a failed move.
+    std::shared_ptr<const os::SharedFile> file;
+
+    [[nodiscard]] PageRef RunAt(Extent home) const { return {home.address, home.size, file.get()}; }
   };
 
   static Status MoveHome(Provider& provider, Stitch& stitch) noexcept;
@@ -35,6 +39,7 @@ class MovingStitcher final : public Stitcher {
 
   BackingContext& context_;
   const Cache& cache_;
+  const PageTable& pages_;
   std::list<Stitch> live_;
   std::list<Stitch> unused_;
 };

@@ -74,7 +74,9 @@ Status Overflow::Grow(const RangePart& growth, const Need& need) {
   const bool on_host = placement_[growth.range].origin.arena == kOverflow;
   if (on_host && growth.extent.size > need.overflow_room) return Status::OverBudget();
   // They are leftovers if the request fails after all. This is noted once the lock is back.
-  const AtScopeEnd note([&] { store_.cache().detour |= on_host; });
+  const AtScopeEnd note([&] {
+    if (on_host) store_.owner().ExpectLeftovers();
+  });
   return store_.Grow(growth, context_.traits.granularity, need.stream);
 }
 

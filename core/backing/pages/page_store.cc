@@ -31,7 +31,7 @@ PageStore::PageStore(BackingContext& context, Backing& owner, Cache& cache)
   if (pages_.aliased()) {
     stitcher_ = std::make_unique<AliasingStitcher>(context, cache, pages_);
   } else {
-    stitcher_ = std::make_unique<MovingStitcher>(context, cache);
+    stitcher_ = std::make_unique<MovingStitcher>(context, cache, pages_);
   }
 }
 
@@ -130,7 +130,10 @@ Status PageStore::AddPages(Arena arena, Extent extent, Bytes page_size) {
   const bool overflow = arena == kOverflow;
   PageTable::Pages pages;
   for (Address address = extent.address; address < extent.end(); address += page_size) {
-    pages[address] = {.size = std::min(page_size, extent.end() - address), .overflow = overflow};
+    pages[address] = {.size = std::min(page_size, extent.end() - address),
+                      .overflow = overflow,
+                      .file = owner_.file(),
+                      .handle = owner_.file() ? address : 0};
   }
   std::vector<PageRef> created;
   created.reserve(pages.size());
@@ -141,7 +144,7 @@ Status PageStore::AddPages(Arena arena, Extent extent, Bytes page_size) {
     for (auto& [address, page] : pages) {
       step = provider.Acquire(page);
       if (!step.ok()) break;
-      created.push_back({.handle = page.handle, .size = page.size});
+      created.push_back(RefTo(page));
     }
     if (step.ok()) step = provider.Map(extent.address, created);
     if (!step.ok()) lost = ReleasePages(provider, pages);

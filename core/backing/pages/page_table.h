@@ -5,7 +5,8 @@
 #include <map>
 #include <vector>
 
-#include "core/provider/provider.h"
+#include "core/os/virtual_memory.h"
+#include "core/provider/exporter.h"
 
 namespace memweir {
 
@@ -56,7 +57,25 @@ class PageTable {
   void Collect(Address address, Bytes size, std::vector<PageRef>& touched) const {
     for (auto page = std::prev(pages_.upper_bound(address));
          page != pages_.end() && page->first < address + size; ++page) {
-      touched.push_back({.handle = page->second.handle, .size = page->second.size});
+      touched.push_back(RefTo(page->second));
+    }
+  }
+
+  // Appends what another process must map to reach the bytes: each page that they touch, or of a
+  // file, one run of the system's own pages.
+  void AddPieces(Extent bytes, Pieces& pieces) const {
+    const std::shared_ptr<const os::SharedFile>& file = At(bytes.address).file;
+    const Address start =
+        file ? AlignDown(bytes.address, os::PageSize()) : BoundaryAtOrBelow(bytes.address);
+    if (pieces.list.empty()) pieces.lead = bytes.address - start;
+    if (file) {
+      pieces.list.push_back(
+          {.shape = {start, AlignUp(bytes.end(), os::PageSize()) - start}, .file = file});
+      return;
+    }
+    for (auto page = pages_.find(start); page != pages_.end() && page->first < bytes.end();
+         ++page) {
+      pieces.list.push_back({.shape = {.size = page->second.size}, .handle = page->second.handle});
     }
   }
 

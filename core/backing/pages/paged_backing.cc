@@ -216,7 +216,7 @@ Bytes PagedBacking::ReleaseLeftovers() noexcept {
     released += store_.ReleaseIdle(kUncachedArenas, kNoLimit);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): a later call tries again.
   }
-  cache_.detour = residence() != Residence::kAwake || MayHaveLeftovers();
+  SetLeftovers(MayHaveLeftovers());
   return released;
 }
 
@@ -228,6 +228,20 @@ void PagedBacking::AfterFree(Stream* /*stream*/, uint64_t /*handle*/) noexcept {
 
 Bytes PagedBacking::InFlightUnlisted() const noexcept {
   return cache_.detour && !sleep_.asleep() ? growables_.LeftoverBytes() : 0;
+}
+
+Pieces PagedBacking::PiecesUnder(const Range& range, Extent bytes) const {
+  const Extent unstitched{range.address, range.size};
+  Pieces pieces;
+  Address next = range.address;
+  for (const Extent home :
+       range.origin.arena == kStitched ? HomeOf(range.address) : std::span(&unstitched, 1)) {
+    const Address start = std::exchange(next, next + home.size);
+    const Address from = std::max(start, bytes.address);
+    const Address to = std::min(next, bytes.end());
+    if (from < to) pages_.AddPieces({home.address + (from - start), to - from}, pieces);
+  }
+  return pieces;
 }
 
 size_t PagedBacking::piece_count() const {

@@ -33,6 +33,7 @@ class PagedBacking final : public Backing {
   void AfterFree(Stream* stream, uint64_t handle) noexcept override;
   [[nodiscard]] Bytes InFlightUnlisted() const noexcept override;
 
+  [[nodiscard]] Pieces PiecesUnder(const Range& range, Extent bytes) const override;
   [[nodiscard]] size_t piece_count() const override;
   void ForEachHeld(const std::function<void(Extent)>& visit) const override;
   void ForEachUsable(const std::function<void(Extent)>& visit) const override {

@@ -4,6 +4,7 @@ add_library(cuda_stand_in SHARED
   graphs.cc
   memory.cc
   pools.cc
+  sharing.cc
   streams.cc
   work.cc)
 target_include_directories(cuda_stand_in PUBLIC ${PROJECT_SOURCE_DIR})

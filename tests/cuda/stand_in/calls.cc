@@ -75,6 +75,8 @@ Settings* ReadSettings() {
                                 {"virtual_memory", 1},
                                 {"memory_pools", 1},
                                 {"rdma", 1},
+                                {"exports", 1},
+                                {"exports_forbidden", 0},
                                 {"integrated", 0},
                                 {"host_register", 1},
                                 {"host_pages", 1},

@@ -88,6 +88,8 @@ std::vector<Signature> Signatures() {
       SINCE(10020, cuMemAddressFree),
       SINCE(10020, cuMemCreate),
       SINCE(10020, cuMemRelease),
+      SINCE(10020, cuMemExportToShareableHandle),
+      SINCE(10020, cuMemImportFromShareableHandle),
       SINCE(10020, cuMemMap),
       SINCE(10020, cuMemUnmap),
       SINCE(10020, cuMemSetAccess),
@@ -193,6 +195,8 @@ int64_t Attribute(CUdevice_attribute attribute, CUdevice device) {
       return Setting("rdma");
     case CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
       return Setting("host_pages");
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+      return Setting("exports");
     case CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID:
       return Setting("numa_node");
     case CU_DEVICE_ATTRIBUTE_INTEGRATED:

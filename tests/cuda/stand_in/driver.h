@@ -124,6 +124,8 @@ struct Storage {
   bool written = false;
   bool on_host = false;
   bool for_rdma = false;
+  bool exportable = false;
+  int own_file = -1;  // Once it is exported or imported, its bytes lie here instead.
 };
 
 struct Extent {
@@ -275,6 +277,7 @@ void Resolve(uint64_t address, uint64_t size, bool writes, CUdevice device, cons
 void Read(const Extent& extent, char* data);
 void Write(const Extent& extent, const char* data);
 void Fill(const Extent& extent, char value);
+void RequireVirtualMemory();
 
 void FreeToPool(uint64_t address, const Clock& after);
 // What pools do whenever the host synchronises.

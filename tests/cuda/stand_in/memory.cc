@@ -27,8 +27,20 @@ int File() {
   return file;
 }
 
-void Discard(uint64_t offset, uint64_t size) {
-  if (fallocate(File(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+struct FilePlace {
+  int file;
+  off_t offset;
+};
+
+FilePlace PlaceOf(const Extent& extent, uint64_t done) {
+  const Storage& storage = *extent.storage;
+  const uint64_t physical = extent.physical + done;
+  if (storage.own_file < 0) return {File(), static_cast<off_t>(physical)};
+  return {storage.own_file, static_cast<off_t>(physical - storage.offset)};
+}
+
+void Discard(FilePlace place, uint64_t size) {
+  if (fallocate(place.file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, place.offset,
                 static_cast<off_t>(size)) != 0) {
     RecordViolation("the stand-in cannot clear its storage");
   }
@@ -60,11 +72,6 @@ std::vector<MappingIterator> WholeMappings(uint64_t address, uint64_t size) {
   }
   Require(size > 0 && covered == size, "the range is not a run of whole mappings");
   return run;
-}
-
-void RequireVirtualMemory() {
-  Require(Setting("virtual_memory") != 0, "the device has no virtual memory",
-          CUDA_ERROR_NOT_SUPPORTED);
 }
 
 void CheckProperties(const CUmemAllocationProp& properties) {
@@ -125,6 +132,11 @@ uint64_t Unpin(uint64_t address, Mapping::Origin origin) {
 
 }  // namespace
 
+void RequireVirtualMemory() {
+  Require(Setting("virtual_memory") != 0, "the device has no virtual memory",
+          CUDA_ERROR_NOT_SUPPORTED);
+}
+
 Storage::Storage(CUdevice owner, uint64_t bytes, uint64_t charged_bytes)
     : device(owner), size(bytes), charged(charged_bytes) {
   if (charged > FreeBytes(device)) Refuse(CUDA_ERROR_OUT_OF_MEMORY);
@@ -137,7 +149,8 @@ Storage::Storage(CUdevice owner, uint64_t bytes, uint64_t charged_bytes)
 Storage::~Storage() {
   State().devices[static_cast<size_t>(device)].used_bytes -= charged;
   if (on_host) State().host_page_bytes -= size;
-  if (written) Discard(offset, RoundUp(size, kMiB));
+  if (written) Discard({File(), static_cast<off_t>(offset)}, RoundUp(size, kMiB));
+  if (own_file >= 0) close(own_file);
 }
 
 uint64_t FreeBytes(CUdevice device) {
@@ -222,8 +235,8 @@ void Read(const Extent& extent, char* data) {
     return;
   }
   for (uint64_t done = 0; done < extent.size;) {
-    const ssize_t count =
-        pread(File(), data + done, extent.size - done, static_cast<off_t>(extent.physical + done));
+    const FilePlace place = PlaceOf(extent, done);
+    const ssize_t count = pread(place.file, data + done, extent.size - done, place.offset);
     if (count < 0) RecordViolation("a copy's host memory cannot be written");
     if (count == 0) std::memset(data + done, 0, extent.size - done);
     if (count <= 0) return;
@@ -238,8 +251,8 @@ void Write(const Extent& extent, const char* data) {
   }
   extent.storage->written = true;
   for (uint64_t done = 0; done < extent.size;) {
-    const ssize_t count =
-        pwrite(File(), data + done, extent.size - done, static_cast<off_t>(extent.physical + done));
+    const FilePlace place = PlaceOf(extent, done);
+    const ssize_t count = pwrite(place.file, data + done, extent.size - done, place.offset);
     if (count <= 0) {
       RecordViolation("a copy's host memory cannot be read");
       return;
@@ -250,7 +263,7 @@ void Write(const Extent& extent, const char* data) {
 
 void Fill(const Extent& extent, char value) {
   if (extent.storage && value == 0) {
-    Discard(extent.physical, extent.size);
+    Discard(PlaceOf(extent, 0), extent.size);
     return;
   }
   const std::string bytes(std::min(extent.size, kMiB), value);
@@ -393,10 +406,17 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
     if (!on_host) CheckProperties(*properties);
     Require(size > 0 && size % SizeSetting("granularity") == 0 && flags == 0,
             "the size is no multiple of the granularity, or there are flags");
+    const bool exportable = properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE;
+    Require(!exportable ||
+                (properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
+                 Setting("exports") != 0),
+            "the device has no such handle type", CUDA_ERROR_NOT_SUPPORTED);
+    if (exportable && Setting("exports_forbidden") != 0) Refuse(CUDA_ERROR_NOT_PERMITTED);
     *handle = State().allocations.Add(
         on_host ? MakeHostPage(*properties, size)
                 : std::make_shared<Storage>(properties->location.id, size, size));
     State().allocations[*handle]->for_rdma = properties->allocFlags.gpuDirectRDMACapable != 0;
+    State().allocations[*handle]->exportable = exportable;
     ++State().counts.creates;
   });
 }

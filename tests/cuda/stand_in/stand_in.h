@@ -27,11 +27,12 @@ extern "C" {
  *   largest_reservation    Of addresses; by default 64 TiB.
  *   pinned_capacity        By default 1 TiB.
  *   peers 1, virtual_memory 1, memory_pools 1, rdma 1, integrated 0, host_register 1,
- *   read_only_register 1, host_pointer_for_registered 1, host_pages 1, numa_node -1
+ *   read_only_register 1, host_pointer_for_registered 1, host_pages 1, numa_node -1, exports 1
  *                          What the devices say that they can do.
  *   refused_peers 0        A bit for each device that gets TOO_MANY_PEERS for another's memory.
  *   unmappable 0           As on some WSL2 machines, cuMemSetAccess gives UNKNOWN: with 1 for pages
  *                          that were made for RDMA, and with 2 for all.
+ *   exports_forbidden 0    cuMemCreate gives NOT_PERMITTED for an exportable page.
  *   placeholders 0         cuGetProcAddress also finds what the stand-in lacks, as a function that
  *                          gives NOT_SUPPORTED. Some libraries insist on a whole driver.
  *   lazy_copies 0          A copy or memset runs only once the host has waited for it or polled it.

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from memweir._errors import Error, ErrorCode
-from memweir._frameworks import torch_hooks, torch_repairs, torch_shim
+from memweir._frameworks import torch_hooks, torch_repairs, torch_sharing, torch_shim
 from memweir._frameworks.torch_shim import Part, Shim, UnavailableError
 
 _SETTERS = {
@@ -121,6 +121,7 @@ def _replace_cuda_allocator() -> list[str]:
     if shim.install() is not None:
         raise _too_late()
     installed["cuda"] = shim
+    torch_sharing.route_receivers_here()
     return _stop_registering_all_segments()
 
 
@@ -139,7 +140,8 @@ def _install_hooks(why: UnavailableError) -> str:
         f"Memweir's allocator for PyTorch {torch.__version__} cannot be built: {why}. Tensors come "
         "from Memweir through PyTorch's public hooks instead, which lose "
         f'torch.compile(mode="reduce-overhead"), generate with a static cache, {cudnn}MemPool, '
-        "memory snapshots, the profiler's memory view and memweir.torch.use_heap"
+        "memory snapshots, the profiler's memory view, sending tensors to other processes and "
+        "memweir.torch.use_heap"
     )
 
 

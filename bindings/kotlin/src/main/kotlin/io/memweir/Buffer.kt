@@ -30,6 +30,7 @@ import io.memweir.internal.ownBuffer
 import io.memweir.internal.putFreeOrder
 import io.memweir.internal.putStream
 import io.memweir.internal.sendRequest
+import io.memweir.internal.shareBuffer
 import io.memweir.internal.syncHandle
 import io.memweir.internal.transfer
 import java.lang.ref.Reference
@@ -285,6 +286,9 @@ public class Buffer internal constructor(
             cleanup.requestedBytes = this.size
         }
     }
+
+    /** A token for [Device.openShared] in another process. Its heap must be shareable. */
+    public fun share(): ByteArray = shareBuffer(open())
 
     /** Adds a reference, which takes one [release]. */
     public fun retain() {

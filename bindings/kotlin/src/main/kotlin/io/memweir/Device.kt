@@ -18,6 +18,7 @@ import io.memweir.internal.endRecording
 import io.memweir.internal.limitOf
 import io.memweir.internal.mapFileBuffer
 import io.memweir.internal.notNegative
+import io.memweir.internal.openSharedBuffer
 import io.memweir.internal.propertiesStruct
 import io.memweir.internal.putFreeOrder
 import io.memweir.internal.readAccounting
@@ -238,6 +239,20 @@ public class Device internal constructor(private val value: Long, public val isS
         mapFileBuffer(path, offset, size, false, null, account)
 
     /**
+     * Opens what another process has passed to [Buffer.share]: the same bytes, with no copy.
+     *
+     * It waits for the owner's earlier work, for [timeout] at most. The buffer counts as wrapped,
+     * and stays valid if its owner frees it or ends.
+     */
+    @JvmOverloads
+    public fun openShared(
+        token: ByteArray,
+        tag: String? = null,
+        account: Account? = null,
+        timeout: Duration? = null,
+    ): Buffer = openSharedBuffer(token, tag, account, timeout)
+
+    /**
      * Counts the remaining bytes of a direct ByteBuffer as wrapped, without a copy. It is held
      * until the buffer is freed and its work has finished. Then [release] runs, on any thread.
      * Nothing else, such as the close of an arena, may free that memory before.
@@ -295,13 +310,18 @@ public class Device internal constructor(private val value: Long, public val isS
      */
     public fun reserve(size: Long): Account = Account.create(this, null, null, null, size)
 
-    /** Makes a heap, whose buffers lie in pages or blocks of their own. */
-    public fun createHeap(name: String): Heap = Heap(this, name).also { handle.groupsChanged() }
+    /**
+     * Makes a heap, whose buffers lie in pages or blocks of their own. If it is [shareable], other
+     * processes can open them: see [Buffer.share].
+     */
+    @JvmOverloads
+    public fun createHeap(name: String, shareable: Boolean = false): Heap =
+        Heap(this, name, shareable).also { handle.groupsChanged() }
 
     /** The figures of each open heap, from any language. The first is named "default". */
     public fun heaps(): List<HeapStats> = readHeaps()
 
-    /** How much overflows into the host's memory, and how much is asleep. */
+    /** How much overflows into the host's memory, is asleep, or is another process's. */
     @JvmOverloads
     public fun residency(countersOnly: Boolean = false): Residency = readResidency(countersOnly)
 

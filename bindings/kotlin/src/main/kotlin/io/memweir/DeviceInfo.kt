@@ -49,6 +49,7 @@ public data class DeviceInfo(
  * @property getInstanceProcAddr For all calls; by default the system loader's.
  * @property allocationCallbacks The address of VkAllocationCallbacks, for all that Memweir creates.
  * @property memoryPriority VK_EXT_memory_priority and its feature are enabled on the device.
+ * @property externalMemoryFd VK_KHR_external_memory_fd is enabled, which sharing needs.
  */
 public data class VulkanHandles(
     val instance: Long = 0,
@@ -63,6 +64,7 @@ public data class VulkanHandles(
     val getInstanceProcAddr: Long = 0,
     val allocationCallbacks: Long = 0,
     val memoryPriority: Boolean = false,
+    val externalMemoryFd: Boolean = false,
 ) {
     // This constructor and this copy keep the signatures of release 0.1.0.
     @JvmOverloads
@@ -119,5 +121,6 @@ public data class VulkanHandles(
         getInstanceProcAddr,
         allocationCallbacks,
         memoryPriority,
+        externalMemoryFd,
     )
 }

@@ -19,8 +19,11 @@ import java.time.Duration
  * Memory that is kept apart inside one device. Its buffers share no page or block with another
  * heap's, but do share the device's budget. Made by [Device.createHeap].
  */
-public class Heap internal constructor(public val device: Device, public val name: String) :
-    AutoCloseable {
+public class Heap internal constructor(
+    public val device: Device,
+    public val name: String,
+    public val isShareable: Boolean,
+) : AutoCloseable {
 
     internal val handle = HeapHandle(create(), device.handle)
     private val cleanup = handle.closeWhenDropped(this, device.handle)
@@ -92,6 +95,7 @@ public class Heap internal constructor(public val device: Device, public val nam
             device.call(HeapCreate) {
                 it.device.value = device.open()
                 it.name.value = text(name)
+                it.shareable.value = isShareable
                 send()
                 it.heap.value
             }

@@ -95,6 +95,7 @@ public data class HeapStats(
     val overflowBytes: Long,
     val asleepBytes: Long,
     val isAsleep: Boolean,
+    val isShareable: Boolean,
 )
 
 /**
@@ -102,12 +103,14 @@ public data class HeapStats(
  *
  * @property overflowBytes The host's memory that stands in for the device's. It counts as reserved.
  * @property asleepBytes What would be active if every heap were awake, but is not.
+ * @property importedBytes Other processes' buffers. They are part of the wrapped bytes.
  */
 public data class Residency(
     val overflowBytes: Long,
     val peakOverflowBytes: Long,
     val asleepBytes: Long,
     val overflowLimitBytes: Long,
+    val importedBytes: Long,
 )
 
 /** The buffers that share an account (by its path) and a tag. */

@@ -13,7 +13,7 @@ class ResidencyTest {
         Memweir.openDevice("sim", "capacity" to "16MiB", "overflow" to "8MiB").use { device ->
             device.allocate(20 * mib, "batch").use { buffer ->
                 assertEquals(4 * mib, buffer.overflowBytes)
-                assertEquals(Residency(4 * mib, 4 * mib, 0, 8 * mib), device.residency())
+                assertEquals(Residency(4 * mib, 4 * mib, 0, 8 * mib, 0), device.residency())
                 assertEquals(4 * mib, device.holders().single().overflowBytes)
                 val failure = assertThrows<OutOfMemoryException> { device.allocate(6 * mib) }
                 assertEquals(10 * mib, failure.details.overflowNeededBytes)

@@ -177,3 +177,25 @@ internal object DeviceAdopt : Call("MW_Device_Adopt") {
     val tag = word()
     val buffer = word()
 }
+
+internal object BufferShare : Call("MW_Buffer_Share") {
+    val buffer = word()
+    val token = word()
+    val tokenCapacity = word()
+    val keepUntilOpened = flag()
+    val anyHeap = flag()
+    val unordered = flag()
+    val tokenSize = word()
+}
+
+internal object DeviceOpenShared : Call("MW_Device_OpenShared") {
+    val device = word()
+    val token = word()
+    val tokenSize = word()
+    val account = word()
+    val tag = word()
+    val parking = word()
+    val buffer = word()
+    val address = word()
+    val size = word()
+}

@@ -39,6 +39,7 @@ internal fun Frame.vulkanStruct(handles: VulkanHandles?): Long {
         it.memoryBudget.value = handles.memoryBudget
         it.externalMemoryHost.value = handles.externalMemoryHost
         it.memoryPriority.value = handles.memoryPriority
+        it.externalMemoryFd.value = handles.externalMemoryFd
     }.address
 }
 
@@ -52,6 +53,7 @@ internal fun vulkanHandlesAt(address: Long): VulkanHandles? {
             queue = it.queue.value,
             queueFamily = it.queueFamily.value,
             memoryPriority = it.memoryPriority.value,
+            externalMemoryFd = it.externalMemoryFd.value,
             timelineSemaphore = it.timelineSemaphore.value,
             bufferDeviceAddress = it.bufferDeviceAddress.value,
             memoryBudget = it.memoryBudget.value,

@@ -18,6 +18,7 @@ internal object VulkanStruct : Struct("MW_Vulkan") {
     val memoryBudget = flag()
     val externalMemoryHost = flag()
     val memoryPriority = flag()
+    val externalMemoryFd = flag()
 }
 
 internal object DeviceEntryStruct : Struct("MW_DeviceEntry") {

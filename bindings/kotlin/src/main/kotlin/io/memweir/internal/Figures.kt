@@ -75,6 +75,7 @@ internal fun Record.heapStats(name: String): HeapStats = HeapStats(
     overflowBytes = HeapStatsCall.overflowBytes.amount,
     asleepBytes = HeapStatsCall.asleepBytes.amount,
     isAsleep = HeapStatsCall.asleep.value,
+    isShareable = HeapStatsCall.shareable.value,
 )
 
 internal fun Device.readResidency(countersOnly: Boolean): Residency = call(DeviceResidency) {
@@ -86,6 +87,7 @@ internal fun Device.readResidency(countersOnly: Boolean): Residency = call(Devic
         peakOverflowBytes = it.peakOverflowBytes.amount,
         asleepBytes = it.asleepBytes.amount,
         overflowLimitBytes = it.overflowLimitBytes.amount,
+        importedBytes = it.importedBytes.amount,
     )
 }
 

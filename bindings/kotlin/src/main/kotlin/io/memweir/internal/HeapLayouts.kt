@@ -4,6 +4,7 @@ internal object HeapCreate : Call("MW_Heap_Create") {
     val device = word()
     val name = word()
     val heap = word()
+    val shareable = flag()
 }
 
 internal object HeapClose : Call("MW_Heap_Close") {
@@ -26,6 +27,7 @@ internal object HeapStatsCall : Call("MW_Heap_Stats") {
     val overflowBytes = word()
     val asleepBytes = word()
     val asleep = flag()
+    val shareable = flag()
 }
 
 internal object HeapSleep : Call("MW_Heap_Sleep") {
@@ -48,6 +50,7 @@ internal object DeviceResidency : Call("MW_Device_Residency") {
     val peakOverflowBytes = word()
     val overflowLimitBytes = word()
     val asleepBytes = word()
+    val importedBytes = word()
 }
 
 internal object DeviceHeaps : Call("MW_Device_Heaps") {

@@ -86,4 +86,6 @@ internal val FUNCTIONS = listOf(
     "MW_Heap_Wake",
     "MW_Buffer_Resize",
     "MW_Device_Residency",
+    "MW_Buffer_Share",
+    "MW_Device_OpenShared",
 )

@@ -50,6 +50,7 @@ internal class DeviceMeters(
             bytes("overflow", "The host's memory in place of the device's") { it.overflowBytes }
             bytes("peak.overflow", "The most overflow") { it.peakOverflowBytes }
             bytes("asleep", "Buffers whose heaps are asleep") { it.asleepBytes }
+            bytes("imported", "Buffers opened from other processes") { it.importedBytes }
         }
         meters(tags, { it.leakReport() }) {
             counter("leaks", "Buffers that were dropped unclosed") { it.numBuffers }
