@@ -13,41 +13,36 @@ import pytest
 import memweir
 from support import PROJECT, run_python
 
-BLOCK = re.compile(r"^ *```python( gpu)?\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 
-
-def python_blocks(*, for_gpu):
+def blocks(language):
+    pattern = re.compile(f"^ *```{language}\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+    found = []
     for document in [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]:
         text = document.read_text()
-        for block in BLOCK.finditer(text):
+        for block in pattern.finditer(text):
             line = text.count("\n", 0, block.start()) + 1
-            if bool(block[1]) == for_gpu:
-                yield pytest.param(textwrap.dedent(block[2]), id=f"{document.name}:{line}")
+            found.append(pytest.param(textwrap.dedent(block[1]), id=f"{document.name}:{line}"))
+    assert found, f"no block opens with {language}"
+    return found
 
 
-@pytest.mark.parametrize("source", list(python_blocks(for_gpu=False)))
+@pytest.mark.parametrize("source", blocks("python"))
 def test_the_block_runs(source, tmp_path):
     result = run_python(source, cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("source", list(python_blocks(for_gpu=True)))
+@pytest.mark.parametrize("source", blocks("python gpu"))
 def test_the_block_for_a_gpu_compiles(source):
     compile(source, "block", "exec")
 
 
-def readme_block(language):
-    (source,) = re.findall(
-        f"^```{language}\n(.*?)^```", (PROJECT / "README.md").read_text(), re.M | re.S
-    )
-    return source
-
-
-def test_the_c_block_of_the_readme_runs(tmp_path):
+@pytest.mark.parametrize("text", blocks("c"))
+def test_the_c_block_runs(text, tmp_path):
     library = Path(memweir.library_path())
     program = tmp_path / "block"
     source = tmp_path / "block.c"
-    source.write_text(readme_block("c"))
+    source.write_text(text)
     flags = [
         "-std=c99",
         "-Wall",
@@ -59,5 +54,6 @@ def test_the_c_block_of_the_readme_runs(tmp_path):
     assert subprocess.run([program], check=False).returncode == 0
 
 
-def test_the_kotlin_block_of_the_readme_is_one_that_the_jvm_tests_run():
-    assert f"```kotlin\n{readme_block('kotlin')}```" in (PROJECT / "docs/kotlin.md").read_text()
+@pytest.mark.parametrize("source", blocks("kotlin") + blocks("java"))
+def test_the_block_for_the_jvm_is_one_that_its_tests_run(source):
+    assert source in (PROJECT / "docs/kotlin.md").read_text()
