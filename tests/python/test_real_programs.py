@@ -17,7 +17,7 @@ def test_the_manuals_model_runs_in_place_and_gives_the_ordinary_logits(name):
     import torch
     import transformers
 
-    manual = (PROJECT / "docs/notebooks.md").read_text()
+    manual = (PROJECT / "docs/python.md").read_text()
     (recipe,) = re.findall("^```python large\n(.*?)^```", manual, re.M | re.S)
     made = {}
     exec(re.sub("^name = .*", f"name = {name!r}", recipe, flags=re.M), made)

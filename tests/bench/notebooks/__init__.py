@@ -1,1 +1,1 @@
-"""The benchmark behind `./dev bench --notebooks`. docs/notebooks.md has the method."""
+"""The benchmark behind `./dev bench --notebooks`. docs/benchmarks.md has the method."""
