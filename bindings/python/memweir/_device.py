@@ -296,7 +296,7 @@ class Device:
         return read_driver_heaps(self._handle)
 
     def set_budget(self, size: Size | None, *, driver_heap: int | None = None) -> None:
-        """Limit reserved less wrapped bytes, or lift the limit with None.
+        """Limit reserved bytes, less wrapped and overflow, or lift the limit with None.
 
         With `driver_heap` it is a further limit, for that Vulkan heap alone.
         """

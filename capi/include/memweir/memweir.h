@@ -388,7 +388,7 @@ MW_DEFINE_STRUCT_SIZE(MW_Device_List_Args, user_context);
  * contradicts one fails with FAILED_PRECONDITION. A private device takes only record,
  * record_events and check from the environment.
  *
- *   budget           A size or "none": the limit on reserved less wrapped bytes.
+ *   budget           A size or "none": the limit on reserved bytes, less wrapped and overflow.
  *   capacity         Simulated devices only: a size, 128 GiB by default.
  *   granularity      Simulated devices only: a power of two, 2 MiB by default.
  *   outside          Simulated devices only: a size that a pretend other process uses.

@@ -325,7 +325,7 @@ public class Device internal constructor(private val value: Long, public val isS
     @JvmOverloads
     public fun residency(countersOnly: Boolean = false): Residency = readResidency(countersOnly)
 
-    /** Limits reserved less wrapped bytes, or lifts the limit with null. */
+    /** Limits reserved bytes, less wrapped and overflow, or lifts the limit with null. */
     public fun setBudget(size: Long?): Unit = call(DeviceSetBudget) {
         it.device.value = open()
         it.budgetBytes.value = limitOf(size, "the budget")
