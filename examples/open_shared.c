@@ -12,7 +12,7 @@ static void Check(const MW_Api* api, MW_Error* error) {
   MW_Error_Message_Args text = {.struct_size = MW_Error_Message_Args_STRUCT_SIZE, .error = error};
   api->MW_Error_Message(&text);
   fprintf(stderr, "%s\n", text.message);
-  exit(EXIT_FAILURE);
+  exit(EXIT_FAILURE); /* NOLINT(concurrency-mt-unsafe): it has one thread. */
 }
 
 int main(int argc, char** argv) {

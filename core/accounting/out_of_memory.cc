@@ -89,6 +89,11 @@ Verdict VerdictOf(const OutOfMemory& state) {
               "Free buffers that share pages or blocks with the cache, allocate long-lived " +
                   std::string("buffers first, or allow more memory.")};
     case OomCause::kInFlight:
+      if (state.lent > state.in_flight / 2) {
+        return {FormatBytes(state.lent) +
+                    " has been freed, but other processes still hold it, or have yet to open it",
+                "Have the receivers free their buffers, or send fewer ahead."};
+      }
       return {FormatBytes(state.in_flight) + " has been freed, but the work that uses it did not " +
                   "finish in time",
               state.held_by_graphs

@@ -41,6 +41,7 @@ struct OutOfMemory {
   bool over_budget = false;         // It was lowered, and the cache above it may not be used.
   bool only_until_retired = false;  // A budget on active bytes, which pending frees would meet.
   bool held_by_graphs = false;      // Some of what is in flight.
+  Bytes lent = 0;                   // This much of what is in flight waits for other processes.
   Bytes device_total = 0;
   Bytes device_free = 0;
   Bytes outside = 0;

@@ -13,15 +13,6 @@ void Backing::SetShareable(bool shareable, std::shared_ptr<const os::SharedFile>
   file_ = std::move(file);
 }
 
-Pieces Backing::PiecesUnder(const Range& /*range*/, Extent bytes) const {
-  const BlockOffset place = Locate(bytes.address);
-  const NativeBlock& native = place.block->native;
-  const PieceShape shape{.size = place.block->size,
-                         .memory_type = native.memory_type,
-                         .has_device_address = native.device_address != 0 ? 1U : 0U};
-  return {.list = {{.shape = shape, .handle = native.memory}}, .lead = place.offset};
-}
-
 void Backing::MarkInherited() noexcept { inherited_ = cache_.detour = true; }
 
 void Backing::AddReserved(Extent memory, bool overflow) noexcept {

@@ -29,6 +29,13 @@ struct Need {
   bool overflows_wholly = false;     // The device has no part of it to give.
   Bytes overflow_room = 0;
   RangeId supplied = 0;  // Supply has just added this block. It is stale once the lock is dropped.
+
+  // True if a range would serve as it is, which is how one that has an object is reused.
+  [[nodiscard]] bool IsExactly(const Range& range) const {
+    return range.size == size && range.origin.kind == kind &&
+           (range.origin.arena == kOverflow) == overflows && range.address % alignment == 0 &&
+           (!dedicated || range.spans_alone());
+  }
 };
 
 // Whether a trim gives back a page or block that takes it below what it should keep.
@@ -88,7 +95,9 @@ class Backing : Immovable {
   [[nodiscard]] bool shareable() const { return shareable_; }
   [[nodiscard]] const std::shared_ptr<const os::SharedFile>& file() const { return file_; }
   // Returns what lies under some bytes of a taken range.
-  [[nodiscard]] virtual Pieces PiecesUnder(const Range& range, Extent bytes) const;
+  [[nodiscard]] virtual Pieces PiecesUnder(const Range& /*range*/, Extent /*bytes*/) const {
+    return {};
+  }
   // This process is a forked child, and the memory is still the parent's.
   void MarkInherited() noexcept;
   [[nodiscard]] bool inherited() const { return inherited_; }

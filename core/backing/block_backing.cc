@@ -53,6 +53,15 @@ BlockOffset BlockBacking::Locate(Address address) const {
   return {block, address - block->handle};
 }
 
+Pieces BlockBacking::PiecesUnder(const Range& /*range*/, Extent bytes) const {
+  const BlockOffset place = Locate(bytes.address);
+  const NativeBlock& native = place.block->native;
+  const PieceShape shape{.size = place.block->size,
+                         .memory_type = native.memory_type,
+                         .has_device_address = native.device_address != 0 ? 1U : 0U};
+  return {.list = {{.shape = shape, .handle = native.memory}}, .lead = place.offset};
+}
+
 void BlockBacking::ForEachHeld(const std::function<void(Extent)>& visit) const {
   for (const auto& [address, block] : blocks_) visit({address, block.size});
 }

@@ -33,6 +33,7 @@ class BlockBacking final : public Backing {
   Bytes ReleaseLeftovers() noexcept override;
   void AfterFree(Stream* /*stream*/, uint64_t /*handle*/) noexcept override { ReleaseLeftovers(); }
   [[nodiscard]] BlockOffset Locate(Address address) const override;
+  [[nodiscard]] Pieces PiecesUnder(const Range& range, Extent bytes) const override;
   void CheckSize(Bytes size) const override;
   RangeId AddRoomForMoves(Need& need, Bytes below) override;
   Bytes TrimDriverHeap(MemoryKind kind, Bytes wanted) override {

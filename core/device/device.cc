@@ -58,6 +58,14 @@ void Device::ReleaseLeftovers() {
   });
 }
 
+void Device::TrimClosedHeaps() {
+  bool any = false;
+  heaps_.ForEach([&](const Heap& heap) { any |= heap.key == 0 && heap.figures().cached() != 0; });
+  if (!any) return;
+  context_.native_streams.LookForCaptures();
+  heaps_.TrimClosed();
+}
+
 bool Device::WouldFit(std::span<const Fit> fits, StreamName stream, Key account) {
   const Stream* resolved = context_.native_streams.Resolve(stream).stream;
   (void)context_.buffers.accounts.GetOrNull(account);
@@ -162,6 +170,7 @@ void Device::ForgetOtherThreads() {
     heap.torn_by_fork = heap.backing().residence() == Residence::kChanging;
     if (heap.backing().shareable()) heap.backing().MarkInherited();
   });
+  lender_.EndAll();  // They are the parent's leases.
   // If the fork came from a callback, there is no telling whose pins these are.
   if (!context_.lock.any_call_suspended()) {
     context_.streams.ForEach([](Stream& stream) { stream.pins = 0; });

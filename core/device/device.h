@@ -122,7 +122,7 @@ class Device : Immovable {
   [[nodiscard]] const Heap& heap(Key key) const { return heaps_.Open(key); }
   [[nodiscard]] std::vector<Key> OpenHeaps() const;
   // Gives back what closed heaps have come to hold idle. It drops the lock.
-  void TrimClosedHeaps() { heaps_.TrimClosed(); }
+  void TrimClosedHeaps();
   Bytes Trim(Bytes keep, bool idle_only) { return heaps_.Trim(keep, idle_only); }
   void SetBudget(Bytes budget) { heaps_.SetBudget(budget); }
 

@@ -8,9 +8,9 @@ void Device::FreeWithOptions(RangeId id, FreeOrder order, uint64_t handle) {
   BufferTable& buffers = context_.buffers;
   // Unmapping under a kernel would ruin the context, so an import waits for all of them.
   const Extras* extras = buffers.FindExtras(references_.RootOf(id));
-  const bool unmaps = extras != nullptr && extras->imported && stream_driver() != nullptr &&
-                      extras->references + extras->holds == 1;
-  order.after_all_work |= unmaps;
+  const bool imported = extras != nullptr && extras->imported && stream_driver() != nullptr;
+  order.after_all_work |= imported;
+  const bool unmaps = imported && extras->references + extras->holds == 1;
   ResolvedStream freeing;
   if (handle != 0 || stream_driver() != nullptr) {
     const BufferKey key = buffers.KeyOf(id);

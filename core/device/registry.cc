@@ -43,7 +43,7 @@ void UnlockAll() {
 
 void UnlockAllInChild() {
   for (DeviceSlot& slot : UsableSlots().first(slots_ever_used)) {
-    slot.releasing_idle = false;
+    slot.background_calls = 0;
     if (slot.device != nullptr) slot.device->ForgetOtherThreads();
   }
   os::Descriptor::CloseAllInChild();
@@ -57,13 +57,13 @@ void UnlockAllInChild() {
 }
 
 constinit std::atomic<bool> exiting{false};
-constinit thread_local bool on_idle_thread = false;
+constinit thread_local bool on_background_thread = false;
 
-// The idle-release thread must be out of the driver before a device or the process ends. The wait
-// is limited, since that thread may be in a callback that needs ours. The slot is locked.
-void OutwaitIdleRelease(DeviceSlot& slot) {
+// The library's threads must be out of the driver before a device or the process ends. The wait
+// is limited, since one may be in a callback that needs ours. The slot is locked.
+void OutwaitBackgroundCalls(DeviceSlot& slot) {
   const os::Clock::time_point deadline = os::Clock::now() + std::chrono::seconds(5);
-  while (slot.releasing_idle && !on_idle_thread && os::Clock::now() < deadline) {
+  while (slot.background_calls != 0 && !on_background_thread && os::Clock::now() < deadline) {
     slot.device->lock().WaitForChange(deadline);
   }
 }
@@ -72,14 +72,13 @@ void StopIdleRelease() {
   exiting = true;
   for (DeviceSlot& slot : UsableSlots()) {
     const std::scoped_lock lock(slot.mutex);
-    OutwaitIdleRelease(slot);
+    OutwaitBackgroundCalls(slot);
   }
 }
 
 // Ends by itself within an interval of the device's end. It keeps nothing alive.
 void ReleaseIdleCache(Handle handle, std::chrono::milliseconds interval) {
   DeviceSlot& slot = device_slots[SlotOf(handle)];
-  on_idle_thread = true;
   for (;;) {
     os::Sleep(interval);
     {
@@ -92,11 +91,7 @@ void ReleaseIdleCache(Handle handle, std::chrono::milliseconds interval) {
       const Access device(handle, Access::kHook);
       if (slot.key != KeyOf(handle) || exiting) return;
       if (slot.references == 0) continue;  // A lent driver may be gone.
-      slot.releasing_idle = true;
-      const AtScopeEnd done([&] {
-        slot.releasing_idle = false;
-        device->lock().NotifyChange();
-      });
+      const BackgroundCall call(device);
       device->Trim(0, true);
     } catch (const Error& error) {
       if (error.code() == Code::kInvalidArgument) return;
@@ -220,7 +215,7 @@ void CloseDevice(Handle handle) {
   DeviceSlot& slot = device_slots[SlotOf(handle)];
   if (--slot.references != 0) return;
   device->watch().ListLeaks("at close");
-  OutwaitIdleRelease(slot);
+  OutwaitBackgroundCalls(slot);
   // A destroyed stream that has finished since it was last asked would keep the device alive.
   device->UpdateFigures();
   device->WindDown(true);
@@ -233,10 +228,21 @@ HolderTotal DestroyDevice(Handle handle) {
     throw Error(Code::kFailedPrecondition,
                 "cannot destroy a shared device, which others may use; only a private one");
   }
-  OutwaitIdleRelease(slot);
+  OutwaitBackgroundCalls(slot);
   HolderTotal live = device->EndEverything();
   slot.references = 0;
   return live;
+}
+
+BackgroundCall::BackgroundCall(const Access& device) : slot_(device.slot()) {
+  on_background_thread = true;
+  ++slot_.background_calls;
+}
+
+BackgroundCall::~BackgroundCall() {
+  // A forked child has set it to zero already.
+  if (slot_.background_calls != 0) --slot_.background_calls;
+  slot_.device->lock().NotifyChange();
 }
 
 void Access::UnlockAndFinish(DeviceSlot& slot) noexcept {
@@ -244,7 +250,10 @@ void Access::UnlockAndFinish(DeviceSlot& slot) noexcept {
   std::unique_ptr<const Opened> opened;
   std::unique_ptr<Device> device;
   DeferredDeleters deleters;
-  if (slot.references == 0) slot.device->WindDown(false);
+  if (slot.references == 0) {
+    if (slot.device->traits().driver_is_lent) OutwaitBackgroundCalls(slot);
+    slot.device->WindDown(false);
+  }
   slot.device->lock().HandOver(deleters);
   if (slot.references == 0 && slot.device->unused()) {
     slot.next_generation = slot.device->next_generation();

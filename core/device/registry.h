@@ -43,7 +43,7 @@ struct Opened {
 struct alignas(64) DeviceSlot {
   os::DeviceMutex mutex;
   bool shared = false;
-  bool releasing_idle = false;  // The idle-release thread is in the middle of a trim.
+  uint8_t background_calls = 0;  // So many of the library's own threads are in the middle of one.
   Key key = 0;
   Device* device = nullptr;
   uint64_t references = 0;
@@ -123,6 +123,7 @@ class Access : Immovable {
   }
 
   static void UnlockAndFinish(DeviceSlot& slot) noexcept;
+  [[nodiscard]] DeviceSlot& slot() const { return slot_; }
 
  private:
   [[gnu::always_inline]] static DeviceSlot& SlotFor(Handle handle) {
@@ -137,6 +138,17 @@ class Access : Immovable {
   Device* device_;
   Handle handle_;
   bool no_callbacks_ = false;
+};
+
+// Marks a call of one of the library's own threads. Whoever ends the device waits for that, since
+// the driver may go next.
+class BackgroundCall : Immovable {
+ public:
+  explicit BackgroundCall(const Access& device);
+  ~BackgroundCall();
+
+ private:
+  DeviceSlot& slot_;
 };
 
 }  // namespace memweir

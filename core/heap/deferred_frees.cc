@@ -38,7 +38,7 @@ void DeferredFrees::Free(RangeId id, Stream* stream, const FreeOrder& order) {
   if (arena == kEmpty && buffer.extras == 0) uses_.clear();
   for (const Use& use : uses_) MakeRoom(use.stream->waits);
   const bool detaches = own != nullptr && PrepareToDetach(id, *stream);
-  const uint32_t leases = buffer.extras != 0 ? buffers.LeasesOn(id) : 0;
+  const uint32_t leases = buffers.LeasesOn(id);
   Extras* extras = uses_.empty() && leases == 0 ? nullptr : &buffers.ExtrasOf(id);
 
   // Nothing fails from here on.
@@ -50,8 +50,7 @@ void DeferredFrees::Free(RangeId id, Stream* stream, const FreeOrder& order) {
   if (buffer.extras != 0) {
     buffers.ExtrasOf(id).reclaim = order.reclaim || arena == kOverflow;
     buffers.SetOverflow(id, 0);
-    if (arena == kGrowable || heap.figures().overflow.current != 0)
-      heap.backing().ExpectLeftovers();
+    heap.NoteFreeWithExtras(id);
   }
   buffers.End(id, arena == kWrapped ? wrapped_ : heap.figures());
   if (extras == nullptr) {
@@ -102,15 +101,13 @@ ObjectCache::Region DeferredFrees::TakeBackRegion(Heap& heap, Stream& stream,
                                                   const Need& need) noexcept {
   // The latest frees lie last in the queue, and a loop wants those again.
   constexpr size_t kProbes = 256;
-  if (need.overflows) return {};  // Its regions are never kept, and the others would not count.
   BufferTable& buffers = context_.buffers;
   const size_t count = stream.waits.size();
   for (size_t position = count; position-- > SaturatingSub(count, kProbes);) {
     const auto [point, id] = stream.waits[position];
     const Range& range = buffers.placement[id];
-    if (range.size != need.size || range.origin.arena >= kListedArenas ||
-        range.origin.kind != need.kind || range.origin.heap != heap.cache().heap() ||
-        range.address % need.alignment != 0 || (need.dedicated && !range.spans_alone())) {
+    if (range.origin.arena >= kListedArenas || range.origin.heap != heap.cache().heap() ||
+        !need.IsExactly(range)) {
       continue;
     }
     const Extras& extras = buffers.ExtrasOf(id);

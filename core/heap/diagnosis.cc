@@ -77,6 +77,10 @@ Error Diagnose(const HeapContext& context, const Heaps& heaps, Heap& heap, Bytes
   context.streams.ForEach([&](const Stream& stream) {
     state.held_by_graphs |= !stream.settled() && stream.held_by_graph();
   });
+  for (const auto& [id, leases] : context.buffers.lent) {
+    const Range& range = context.buffers.placement[id];
+    if (range.generation == Range::kNoBuffer) state.lent += range.size;
+  }
   if (admission.refuser == nullptr) NarrowToDriverHeap(context, heaps, need, state);
   BlameAccounts(context, need, admission, state);
   if (may_overflow && admission.refuser == nullptr && *heaps.WhyNoOverflow() == '\0' &&

@@ -115,8 +115,14 @@ Grant Heap::TryInOrder(const Request& request, Stream& stream) {
 
 void Heap::Defer(RangeId id, Stream& stream) { heaps_.deferred().Free(id, &stream, {}); }
 
+void Heap::NoteFreeWithExtras(RangeId id) const noexcept {
+  if (context_.buffers.placement[id].origin.arena == kGrowable || figures_.overflow.current != 0) {
+    backing_->ExpectLeftovers();
+  }
+}
+
 bool Heap::RecycleWithExtras(RangeId id, StreamCache* own, uint64_t point) noexcept {
-  if (figures_.overflow.current != 0) backing_->ExpectLeftovers();
+  NoteFreeWithExtras(id);
   if (context_.buffers.placement[id].origin.arena == kGrowable) {
     context_.buffers.Deactivate(id, figures_);
     if (own != nullptr) own->Note(point);

@@ -84,6 +84,10 @@ class Heap : Immovable {
     context_.lock.NotifyChange();
   }
 
+  // Such a free may leave pages that no request will use. This is called as it begins and again as
+  // its memory returns, since the backing may have found none in between.
+  void NoteFreeWithExtras(RangeId id) const noexcept;
+
   // Gives back idle memory until `keep` is held or none is left. Returns how much.
   Bytes Trim(Bytes keep, Overshoot overshoot);
   // Returns about the most that was active at once since the last such call.

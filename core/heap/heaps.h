@@ -15,7 +15,8 @@ class Heaps final : public StreamListener {
   // Makes the default heap, which settles the mode. Throws if the settings cannot be met.
   explicit Heaps(HeapContext& context);
   [[nodiscard]] const std::string& fallback_reason() const { return fallback_reason_; }
-  // It is empty if the device could be opened with the setting.
+  // It is empty if the device could be opened with the setting. The constructor asks before it has
+  // settled the mode, since addresses cannot be given back under the lock that it holds.
   [[nodiscard]] const char* WhyNoOverflow() const;
   // Throws, with the reason, unless the device can share memory with other processes.
   [[nodiscard]] Exporter& RequireExporter() const;

@@ -29,9 +29,7 @@ ObjectCache::Region ObjectCache::Take(const Need& need) noexcept {
   RangeId* link = &BucketOf(need.size, need.kind);
   for (int probe = 0; *link != 0 && probe < kProbes; ++probe) {
     Range& range = placement_[*link];
-    if (range.size == need.size && range.origin.kind == need.kind &&
-        (range.origin.arena == kOverflow) == need.overflows &&
-        range.address % need.alignment == 0 && (!need.dedicated || range.spans_alone())) {
+    if (need.IsExactly(range)) {
       --kept_;
       return Pop(*link);
     }

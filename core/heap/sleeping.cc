@@ -59,6 +59,8 @@ class Transition : Immovable {
       refuse_if_here(root,
                      "it has exports: another process holds, or may yet open, one of its buffers");
     }
+    // PyTorch's tokens last as long as their tensors, so in other heaps they only fail meanwhile.
+    if (!heap_.backing().shareable()) return;
     buffers.ForEachLive([&](RangeId id) {
       const Extras* extras = buffers.FindExtras(id);
       if (extras == nullptr || !extras->offer) return;

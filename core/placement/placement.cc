@@ -72,12 +72,6 @@ RangeId Placement::FindThoroughly(const FreeList& list, Bytes size,
   return best;
 }
 
-Bytes Placement::TotalBytes(const FreeList& list) const noexcept {
-  Bytes total = 0;
-  ForEach(list, 0, [&](RangeId id) { total += ranges_[id].size; });
-  return total;
-}
-
 Bytes Placement::LargestBytes(const FreeList& list) const noexcept {
   Bytes largest = 0;
   for (RangeId id = list.head(list.LastBelow(FreeList::kEnd)); id != 0;

@@ -171,7 +171,6 @@ class Placement {
     }
   }
 
-  [[nodiscard]] Bytes TotalBytes(const FreeList& list) const noexcept;
   [[nodiscard]] Bytes LargestBytes(const FreeList& list) const noexcept;
 
   // It is empty if all is well.

@@ -61,18 +61,23 @@ Claim Lender::Share(RangeId id, const ShareOptions& options) {
   if (earlier == nullptr) os::FillRandomly(offer->secret);
   if (!options.unordered) AddWorkOn(root, offer->work);
   claim.secret = offer->secret;
+  const Work work = offer->work;
 
   // Other processes would not follow a move.
   Extras& extras = buffers_.ExtrasOf(root);
   extras.move_alignment = 0;
   extras.moving = false;
   if (claim.kept) {
-    Lease lease = LeaseOn(id, offer->work);
+    Lease lease = LeaseOn(id, work);
     lease.secret = claim.secret;
     claim.key = Add(std::move(lease));
   } else {
     buffers_.ExtrasOf(id).offer = std::move(offer);
   }
+  // This sets the events now, and on the caller's thread. A driver from before CUDA 12.5 has none
+  // for a whole context, and with any time limit at all it synchronises instead.
+  if (context_.native_streams.driver() != nullptr)
+    work.Ask(context_.streams, std::chrono::nanoseconds(1));
   return claim;
 }
 
@@ -119,6 +124,7 @@ Key Lender::Lend(const Claim& claim) {
     throw Stale();
   }
   const Work work = extras->offer->work;
+  heaps_.Of(buffers_.placement[references_.RootOf(id)]).RequireAwake();
   return Add(LeaseOn(id, work));
 }
 
@@ -128,7 +134,7 @@ const Lender::Lease* Lender::Ready(Key lease) {
     if (found == leases_.end()) throw Stale();
     if (found->second.work.HasFinished(context_.streams)) return &found->second;
     if (asked) return nullptr;
-    context_.streams.PollAll();
+    found->second.work.Ask(context_.streams, {});  // No other thread ends a lease during a call.
     if (const Status health = heaps_.SampleDevice().health; !health.ok()) throw DriverError(health);
   }
 }

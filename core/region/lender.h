@@ -37,6 +37,7 @@ class Lender {
 
   // Throws as Share would, with the reason.
   void RequireShareable(RangeId id, bool any_heap);
+  // It may drop the lock.
   Claim Share(RangeId id, const ShareOptions& options);
 
   // Returns the new lease's key. Throws unless the claim is good.

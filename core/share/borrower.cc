@@ -18,6 +18,7 @@ void WithDevice(Handle handle, const Use& use) {
     throw Lender::Stale();
   }
   device->RunNoCallbacks(true);
+  const BackgroundCall call(*device);
   use(*device);
 }
 

@@ -4,11 +4,11 @@
 #include <map>
 #include <system_error>
 
+#include "core/os/process.h"
+
 namespace memweir::share {
 namespace {
 
-// A free waits so long for an owner whose socket is full, and later ones do not wait again.
-constexpr std::chrono::milliseconds kLongestTell{500};
 constexpr std::chrono::microseconds kRetryPeriod{100};
 
 // LeafMutex guards it. It is never destroyed, since buffers may outlast static objects.
@@ -121,19 +121,29 @@ bool Connection::SendUntold() noexcept {
   return untold_.empty();
 }
 
+void Connection::SendUntoldOnThread() noexcept {
+  if (has_thread_.exchange(true)) return;
+  try {
+    os::StartThread([self = shared_from_this()] {
+      // The flag is cleared before each try, so that no question falls between two threads.
+      do {
+        pollfd room{.fd = self->socket_.get(), .events = POLLOUT};
+        os::Await({&room, 1}, std::nullopt);
+        self->has_thread_ = false;
+      } while (!self->SendUntold() && !self->has_thread_.exchange(true));
+    });
+  } catch (const std::exception&) {
+    has_thread_ = false;  // The next message tries again.
+  }
+}
+
 void Connection::Tell(const Question& question) noexcept {
-  bool stalled = false;
   {
     const std::scoped_lock lock(os::LeafMutex());
     if (question.kind == Question::Kind::kRelease) --leases_open_;
-    stalled = !untold_.empty();
     untold_.push_back(question);
   }
-  const os::Clock::time_point deadline = os::Clock::now() + kLongestTell;
-  while (!SendUntold() && !stalled && os::Clock::now() < deadline) {
-    pollfd room{.fd = socket_.get(), .events = POLLOUT};
-    os::Await({&room, 1}, deadline);
-  }
+  if (!SendUntold()) SendUntoldOnThread();
 }
 
 }  // namespace memweir::share

@@ -101,7 +101,6 @@ Grant OpenShared(Device& device, const Token& token, Adoption adoption, const Pa
     lease = made.get();
     owner = std::move(made);
     import = MapPieces(*lease, exporter, parker, adoption);
-    if (token.kept) lease->Tell(Question::Kind::kOpened);
   } catch (const Error& error) {
     const bool late =
         error.code() == Code::kDeadlineExceeded && lease != nullptr && lease->awaits_work();
@@ -111,7 +110,12 @@ Grant OpenShared(Device& device, const Token& token, Adoption adoption, const Pa
   }
   adoption.host_accessible = device.traits().host_accessible;
   adoption.imported = true;
-  return device.adopter().Wrap(adoption, owner, import);
+  const Grant grant = device.adopter().Wrap(adoption, owner, import);
+  if (token.kept) {
+    const Unlocked unlocked(device.lock());  // The lease stays, as nobody has the handle yet.
+    lease->Tell(Question::Kind::kOpened);
+  }
+  return grant;
 }
 
 }  // namespace memweir::share

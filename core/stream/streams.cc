@@ -124,7 +124,16 @@ bool Streams::Ask(Stream& stream, std::chrono::nanoseconds timeout, uint64_t han
   const uint64_t closed = stream.CloseWantedPoint();
   uint64_t point = std::min(closed, listener_->OldestCachedPoint(stream));
   if (!stream.waits.empty()) point = std::min(point, stream.waits.front().point);
-  point = std::max(point, stream.advanced + 1);
+  return Query(stream, closed, std::max(point, stream.advanced + 1), timeout, handle);
+}
+
+void Streams::AskAbout(Stream& stream, uint64_t point, std::chrono::nanoseconds timeout) noexcept {
+  if (point >= stream.submitted) stream.CloseWantedPoint();
+  if (stream.worth_asking() && !stream.held_by_graph()) Query(stream, point, point, timeout, 0);
+}
+
+bool Streams::Query(Stream& stream, uint64_t closed, uint64_t point,
+                    std::chrono::nanoseconds timeout, uint64_t handle) noexcept {
   // A source that calls back in would otherwise be asked again without end.
   static thread_local bool in_source = false;
   uint64_t reached = 0;

@@ -68,6 +68,8 @@ class Streams : public SlotTable<Stream> {
 
   // From here on, each method drops the lock. The first returns whether the stream got further.
   bool Ask(Stream& stream, std::chrono::nanoseconds timeout, uint64_t handle = 0) noexcept;
+  // Asks about one point that is wanted. No later work gets an event for that.
+  void AskAbout(Stream& stream, uint64_t point, std::chrono::nanoseconds timeout) noexcept;
   void PollAll(Poll poll = Poll::kAll, const Stream* except = nullptr) noexcept;
   // Returns at the deadline, or earlier if anything may have changed.
   void WaitForProgress(os::Clock::time_point deadline) noexcept;
@@ -79,6 +81,9 @@ class Streams : public SlotTable<Stream> {
  private:
   [[noreturn]] static void ThrowStale();
 
+  // Has the driver mark the `closed` point, and waits for an earlier one or the same.
+  bool Query(Stream& stream, uint64_t closed, uint64_t point, std::chrono::nanoseconds timeout,
+             uint64_t handle) noexcept;
   void AddGate(Stream& waiter, const Stream& awaited, uint64_t point);
   void UpdateHorizon(Stream& stream) noexcept;
   void EndWaits(Stream& stream) noexcept;

@@ -17,6 +17,14 @@ class Work {
     points_[stream->key] = stream->submitted;
   }
 
+  // Asks each stream about its part, which drops the lock. The first time, a driver's stream gets
+  // an event, so the work that it is given afterwards is not waited for.
+  void Ask(Streams& streams, std::chrono::nanoseconds timeout) const noexcept {
+    for (const auto& [key, point] : points_) {
+      if (!streams.Reached(key, point)) streams.AskAbout(*streams.Find(key), point, timeout);
+    }
+  }
+
   // Returns a stream that has yet to finish its part, or null.
   [[nodiscard]] Stream* Unfinished(const Streams& streams) const {
     const auto behind = std::ranges::find_if(

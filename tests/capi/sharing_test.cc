@@ -1,6 +1,8 @@
 // Both ends are devices of this process here, which talk through the same socket as any others.
 // The Python tests have real processes, and kill them.
+#include <atomic>
 #include <future>
+#include <thread>
 
 #include "tests/support/checks.h"
 
@@ -115,7 +117,9 @@ TEST_CASE("Memory that a receiver holds is neither reused nor given back") {
   CHECK(owner.Stats().requested_bytes == 0);
   CHECK(owner.Ledger().outstanding_bytes >= 20 * kMiB);
   CheckIdentities(owner);
-  CheckOutOfMemory(owner.TryAllocate(20 * kMiB, {.heap = parties.heap}), MW_OomCause_IN_FLIGHT);
+  const Error full = owner.TryAllocate(20 * kMiB, {.heap = parties.heap});
+  CheckOutOfMemory(full, MW_OomCause_IN_FLIGHT);
+  CHECK_THAT(full.message(), Mentions("other processes still hold it"));
   CheckError(MW_TRY(Device_Destroy, .device = owner), MW_Error_Code_FAILED_PRECONDITION,
              "another process");
   parties.heap.Close();
@@ -169,7 +173,7 @@ TEST_CASE("An opening waits for the work before the sharing, and for no later wo
       parties.receiver.OpenShared(buffer.Share({.keep_until_opened = true, .unordered = true}));
 
   stream.Advance();
-  if (!IsCuda(name)) stream.Submit();  // CUDA's event is recorded only when it is asked for.
+  stream.Submit();
   CHECK(parties.receiver.TryOpenShared(token).ok());
   stream.Advance();
 }
@@ -274,6 +278,30 @@ TEST_CASE("Vulkan shares only plain buffers, and moves none that is shared") {
   };
   CHECK(proposed() == 1);
   CHECK(proposed() == 0);
+}
+
+TEST_CASE("Closing a device on a lent VkDevice waits for the library's thread") {
+  const Device lender = Device::Private("vulkan:0");
+  const Device receiver = Device::Private("vulkan:0");
+  Device owner(
+      MW_CALL(Device_Open, .name = "vulkan:0", .is_private = true, .vulkan = lender.Info().vulkan)
+          .device);
+  Heap heap = owner.CreateShareableHeap();
+  Buffer opened =
+      receiver.OpenShared(owner.Allocate(kMiB, {.heap = heap}).Share({.keep_until_opened = true}));
+  heap.Close();
+  static std::atomic<int> steps;
+  steps = 0;
+  const auto slow = [](void*, const MW_LogRecord*) {
+    ++steps;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    return ++steps != 0;
+  };
+  MW_CALL(Device_AddLogSink, .device = owner, .sink = slow);
+  opened.Free();
+  REQUIRE(Eventually([] { return steps != 0; }));
+  owner.Close();
+  CHECK(steps == 2);
 }
 
 TEST_CASE("Threads share, open and free at once", "[threads]") {

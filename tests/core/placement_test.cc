@@ -8,6 +8,12 @@
 namespace memweir {
 namespace {
 
+Bytes TotalBytes(const Placement& placement, const FreeList& list) {
+  Bytes total = 0;
+  placement.ForEach(list, 0, [&](RangeId id) { total += placement[id].size; });
+  return total;
+}
+
 TEST_CASE("Bins rise with size, are 3% wide at most, and exist for every size") {
   unsigned last = 0;
   Bytes first_in_bin = kQuantum;
@@ -69,7 +75,7 @@ TEST_CASE("Placement never overlaps, finds what fits, and merges back") {
   }
   for (const auto& [address, id] : live) placement.PutBack(id, list);
   CHECK(placement.LargestBytes(list) == kSpan);
-  CHECK(placement.TotalBytes(list) == kSpan);
+  CHECK(TotalBytes(placement, list) == kSpan);
 }
 
 TEST_CASE("A small late free does not hold back a large early one") {
@@ -99,7 +105,7 @@ TEST_CASE("Free ranges merge only within a list, and keep the later point") {
   const RangeId merged = placement.PutBack(thirds[1], ours, 3);
   CHECK(placement[merged].size == 2048);
   CHECK(placement[merged].links.point == 7);
-  CHECK(placement.TotalBytes(theirs) == 1024);
+  CHECK(TotalBytes(placement, theirs) == 1024);
 }
 
 }  // namespace

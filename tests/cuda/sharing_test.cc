@@ -32,13 +32,56 @@ TEST_CASE("A receiver holds the memory until its kernels have finished, on any s
   Buffer opened =
       receiver.OpenShared(owner.Allocate(kMiB, {.heap = heap}).Share({.keep_until_opened = true}));
   Lane lane(receiver, Way::kNative);
+  Buffer crop = opened.Crop(0, 1);
   lane.Touch(opened);
   opened.Free();
+  crop.Free();
   CHECK(receiver.Residency().imported_bytes == kMiB);
   CHECK(owner.Stats().active_bytes == kMiB);
   lane.Finish();
   CHECK(receiver.Residency().imported_bytes == 0);
   CHECK(BecomesIdle(owner));
+}
+
+TEST_CASE("Neither end disturbs a graph capture") {
+  const DriverWatch watch;
+  const Device owner = Device::Private(kCudaPages);
+  const Device receiver = Device::Private(kCudaPages);
+  Lane lane(receiver, Way::kWrapped);
+  Buffer buffer = owner.Allocate(kMiB);
+  lane.Touch(buffer);
+  const std::string token = buffer.Share({.any_heap = true});
+  Buffer earlier = receiver.OpenShared(
+      buffer.Share({.keep_until_opened = true, .any_heap = true, .unordered = true}));
+  earlier.Free();
+  lane.Finish();
+
+  Capture capture(lane);
+  StandInResetCalls();
+  Buffer opened = receiver.OpenShared(token);
+  CHECK(receiver.Residency().imported_bytes == kMiB);
+  CHECK(StandInCalls("cuMemUnmap") == 0);
+  CHECK(capture.End());
+  (void)receiver.Stats();
+  CHECK(StandInCalls("cuMemUnmap") == 1);
+  opened.Free();
+  buffer.Free();
+  CHECK(BecomesIdle(owner));
+}
+
+TEST_CASE("A token of a heap that is not shareable lets it sleep, and works again when it wakes") {
+  const DriverWatch watch;
+  const Device device = Device::Private(kCudaPages);
+  const Heap heap = device.CreateHeap("weights");
+  Buffer buffer = device.Allocate(kMiB, {.heap = heap});
+  Mark(kCudaPages, buffer, 2);
+  const std::string token = buffer.Share({.any_heap = true});
+  heap.Sleep();
+  CheckError(device.TryOpenShared(token), MW_Error_Code_FAILED_PRECONDITION, "asleep");
+  heap.Wake();
+  CHECK(HasMarks(kCudaPages, device.OpenShared(token), 2));
+  buffer.Free();
+  CHECK(BecomesIdle(device));
 }
 
 TEST_CASE("A driver that cannot export still gives memory") {

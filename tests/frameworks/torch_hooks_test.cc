@@ -209,7 +209,8 @@ TEST_CASE_METHOD(Torch, "Out of memory is thrown with its cause, and the next re
 }
 
 TEST_CASE_METHOD(Torch, "A fault of the driver is not passed off as a lack of memory") {
-  StandInFail("cuMemCreate", 0, 1, CUDA_ERROR_NOT_PERMITTED);
+  // The second try is for a page that cannot be exported.
+  StandInFail("cuMemCreate", 0, 2, CUDA_ERROR_NOT_PERMITTED);
   const std::string message = FailureOf([&] { New(side); });
   StandInFail("cuMemCreate", 0, 0, CUDA_SUCCESS);
   CHECK(Has(message, "cuMemCreate"));

@@ -5,10 +5,10 @@ import pickle
 
 import numpy
 import pytest
-from peer import eventually
-from support import run_python
 
 import memweir
+from peer import eventually
+from support import run_python
 
 
 def test_a_pickle_keeps_the_memory_until_it_is_loaded_once(host):
@@ -36,7 +36,7 @@ def test_a_view_keeps_its_layout_and_its_bytes(host):
 
 
 def test_other_buffers_cannot_be_pickled_and_none_can_be_copied(host):
-    with pytest.raises(TypeError, match="cannot pickle.*not shareable"):
+    with pytest.raises(TypeError, match=r"cannot pickle.*not shareable"):
         pickle.dumps(host.allocate(4).view())
     buffer = host.allocate(4, heap=host.create_heap("shared", shareable=True))
     for duplicate in (copy.copy, copy.deepcopy):

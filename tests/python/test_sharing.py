@@ -8,10 +8,10 @@ import socket
 from pathlib import Path
 
 import pytest
-from peer import Peer, check_killed_owner, check_killed_receiver, eventually
-from support import MIB, refused, run_python
 
 import memweir
+from peer import Peer, check_killed_owner, check_killed_receiver, eventually
+from support import MIB, refused, run_python
 
 NOBODY = 65534
 
@@ -150,16 +150,19 @@ def test_a_peer_that_stalls_or_sends_nonsense_blocks_nothing(host, heap):
 def test_a_stopped_owner_costs_a_receiver_only_its_time_limit(host):
     with Peer("host") as owner:
         token = owner.share(b"sent")
-        opened = [host.open_shared(token) for _ in range(1000)]
+        tokens = owner(
+            "buffers = [device.allocate(1, heap=heap) for _ in range(1000)]; "
+            "[each.share() for each in buffers]"
+        )
+        opened = list(map(host.open_shared, tokens))
         owner.process.send_signal(signal.SIGSTOP)
         os.waitpid(owner.process.pid, os.WUNTRACED)
         with refused(host, "DEADLINE_EXCEEDED", "did not answer"):
             host.open_shared(token, timeout=0.05)
         del opened[1:]
         owner.process.send_signal(signal.SIGCONT)
+        eventually(lambda: owner("buffers = None; device.memory_stats().active_bytes") == 2 * 256)
         assert host.open_shared(token).download() == b"sent"
-        opened.clear()
-        eventually(lambda: owner("buffer = None; device.memory_stats().active_bytes") == 0)
 
 
 def test_a_forked_child_leaves_its_parents_shared_memory_alone():
@@ -220,7 +223,8 @@ def test_a_limit_on_the_size_of_files_is_an_error_and_no_signal():
 
 def test_an_opened_buffer_shows_in_its_account_and_tag(host, heap):
     buffer = host.allocate(MIB, heap=heap)
-    with memweir.open_device("host") as other, other.create_account("loader", limit=1) as account:
+    with memweir.open_device("host") as other:
+        account = other.create_account("loader", limit=1)
         with other.open_shared(buffer.share(), tag="batch", account=account):
             assert [(each.account, each.tag) for each in other.holders()] == [("loader", "batch")]
             assert other.residency().imported_bytes == MIB

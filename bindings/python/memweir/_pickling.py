@@ -1,4 +1,4 @@
-"""Sends a buffer of a shareable heap through pickle, and so through multiprocessing, with no copy."""
+"""Sends a shareable buffer through pickle, and so through multiprocessing, with no copy."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from memweir._view import device_names
 
 
 def reduce_buffer(buffer: Buffer) -> tuple[Callable[[str, bytes], Buffer], tuple[str, bytes]]:
-    """The pickle keeps the memory until it is loaded, which it can be once, or this process ends."""
+    """The pickle can be loaded once. It keeps the memory until then, or until this process ends."""
     try:
         token = _native.share_until_opened(buffer)
     except Error as error:

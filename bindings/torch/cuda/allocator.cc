@@ -50,7 +50,7 @@ class Allocator final : public Forwarder {
     const std::scoped_lock lock(mutex_);
     if (count_ == 0) {
       native().attachAllocatorTraceTracker(
-          [this](const TraceEntry& entry) { At(entry.device_).gpu.ledger().Follow(entry); });
+          [this](const TraceEntry& entry) { At(entry.device_).gpu.table().Follow(entry); });
     }
     for (int index = count_; index < std::min(count, kMaxGpus); count_ = ++index) {
       slots_.at(static_cast<size_t>(index)) = new Slot(static_cast<DeviceIndex>(index), native());
@@ -161,11 +161,11 @@ class Allocator final : public Forwarder {
   }
   void resetPeakStats(DeviceIndex index) override {
     At(index).gpu.UpdateFigures();
-    At(index).gpu.ledger().ResetPeaks();
+    At(index).gpu.table().ResetPeaks();
     native().resetPeakStats(index);
   }
   void resetAccumulatedStats(DeviceIndex index) override {
-    At(index).gpu.ledger().ResetAccumulated();
+    At(index).gpu.table().ResetAccumulated();
     native().resetAccumulatedStats(index);
   }
 
@@ -176,7 +176,7 @@ class Allocator final : public Forwarder {
     observers_.push_back(std::move(observer));
   }
   void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
-    for (Slot* slot : slots()) slot->gpu.ledger().AddTracker(tracker);
+    for (Slot* slot : slots()) slot->gpu.table().AddTracker(tracker);
     native().attachAllocatorTraceTracker([tracker = std::move(tracker)](const TraceEntry& entry) {
       if (entry.action_ != TraceEntry::OOM && entry.action_ != TraceEntry::SNAPSHOT) tracker(entry);
     });
@@ -214,7 +214,7 @@ class Allocator final : public Forwarder {
       return {0, HandleOf(tensor->buffer)};
     void* base = native().getBaseAllocation(pointer, nullptr);
     for (Slot* slot : slots()) {
-      if (MW_Buffer* segment = slot->gpu.ledger().SegmentAt(base)) {
+      if (MW_Buffer* segment = slot->gpu.table().SegmentAt(base)) {
         return {static_cast<char*>(pointer) - static_cast<char*>(base), HandleOf(segment)};
       }
     }
@@ -228,10 +228,10 @@ class Allocator final : public Forwarder {
 
   void BeforeFork() {
     mutex_.lock();
-    for (Slot* slot : slots()) slot->gpu.ledger().mutex().lock();
+    for (Slot* slot : slots()) slot->gpu.table().mutex().lock();
   }
   void AfterFork() {
-    for (Slot* slot : slots()) slot->gpu.ledger().mutex().unlock();
+    for (Slot* slot : slots()) slot->gpu.table().mutex().unlock();
     mutex_.unlock();
   }
 
@@ -260,7 +260,7 @@ class Allocator final : public Forwarder {
   std::pair<Gpu*, std::optional<Tensor>> Find(const void* pointer) const {
     for (Slot* slot : slots()) {
       if (!slot->gpu.is_open()) continue;
-      if (std::optional<Tensor> tensor = slot->gpu.ledger().Find(pointer)) {
+      if (std::optional<Tensor> tensor = slot->gpu.table().Find(pointer)) {
         return {&slot->gpu, std::move(tensor)};
       }
     }
@@ -313,7 +313,7 @@ class Allocator final : public Forwarder {
   }
 
   [[noreturn]] void Fail(Gpu& gpu, const Gpu::Request& request, const std::exception& failure) {
-    const Ledger::Totals totals = gpu.ledger().ReadTotals();
+    const TensorTable::Totals totals = gpu.table().ReadTotals();
     c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(request.size), totals.allocated,
                                      totals.reserved, c10::Device(c10::kCUDA, gpu.index()));
     ReportFailure(gpu, request);
@@ -324,9 +324,9 @@ class Allocator final : public Forwarder {
   void ReportFailure(Gpu& gpu, const Gpu::Request& request) {
     const auto device = MW_CALL(Device_Stats, .device = gpu.device());
     gpu.UpdateFigures();
-    gpu.ledger().CountFailure();
-    gpu.ledger().Record(gpu.NewEntry(TraceEntry::OOM, device.device_free_bytes, request.size,
-                                     request.stream, gpu.ledger().StackOfAllocation()));
+    gpu.table().CountFailure();
+    gpu.table().Record(gpu.NewEntry(TraceEntry::OOM, device.device_free_bytes, request.size,
+                                    request.stream, gpu.table().StackOfAllocation()));
     std::vector<caching::OutOfMemoryObserver> observers;
     {
       const std::scoped_lock lock(mutex_);
@@ -360,7 +360,7 @@ class Allocator final : public Forwarder {
   void RecordHistory(const HistoryOptions& options) override {
     for (Slot* slot : slots()) {
       slot->gpu.UpdateFigures();
-      slot->gpu.ledger().SetHistory(options);
+      slot->gpu.table().SetHistory(options);
     }
   }
 
@@ -374,13 +374,13 @@ class Allocator final : public Forwarder {
     if (!tensor) return false;
     TraceEntry entry =
         owner->NewEntry(TraceEntry::ALLOC, reinterpret_cast<size_t>(pointer), tensor->size,
-                        tensor->stream, owner->ledger().StackOfAllocation());
+                        tensor->stream, owner->table().StackOfAllocation());
     edit(entry);
-    owner->ledger().Record(std::move(entry));
+    owner->table().Record(std::move(entry));
     return true;
   }
 
-  // Each ledger's history has the private pools' entries too, in their true order.
+  // Each table's history has the private pools' entries too, in their true order.
   caching::SnapshotInfo Snapshot(PoolId pool, bool with_traces) override {
     caching::SnapshotInfo snapshot = TakeSnapshot(native(), pool, with_traces);
     if (pool != PoolId() && !with_traces) return snapshot;
@@ -390,15 +390,15 @@ class Allocator final : public Forwarder {
       Gpu& gpu = slot->gpu;
       gpu.UpdateFigures();
       HistoryOptions options;
-      Picture picture = Draw(gpu.ledger().ReadMoment(options));
+      Picture picture = Draw(gpu.table().ReadMoment(options));
       if (pool == PoolId()) std::ranges::move(picture.segments, back_inserter(snapshot.segments));
       Shorten(picture.trace, options);
       for (TraceEntry& entry : picture.trace) {
         entry.time_.t_ = to_nanoseconds(entry.time_.approx_t_) / 1000;
       }
       if (with_traces) snapshot.device_traces.push_back(std::move(picture.trace));
-      gpu.ledger().Record(gpu.NewEntry(TraceEntry::SNAPSHOT, 0, gpu.ledger().ReadTotals().allocated,
-                                       nullptr, nullptr));
+      gpu.table().Record(gpu.NewEntry(TraceEntry::SNAPSHOT, 0, gpu.table().ReadTotals().allocated,
+                                      nullptr, nullptr));
     }
     std::ranges::sort(snapshot.segments, {}, [](const caching::SegmentInfo& segment) {
       return std::pair(segment.device, segment.address);

@@ -72,19 +72,19 @@ void* Gpu::AllocateTensor(const Request& request) {
   Tensor tensor{.buffer = granted.buffer, .size = granted.size, .stream = stream};
   const bool profiled = c10::memoryProfilingEnabled();
   try {
-    if (!missed && !profiled && !ledger_.traced()) [[likely]] {
-      ledger_.Add(pointer, std::move(tensor), nullptr, nullptr);
+    if (!missed && !profiled && !table_.traced()) [[likely]] {
+      table_.Add(pointer, std::move(tensor), nullptr, nullptr);
     } else {
-      tensor.context = ledger_.StackOfAllocation();
+      tensor.context = table_.StackOfAllocation();
       std::optional<TraceEntry> entry;
-      if (ledger_.traced()) {
+      if (table_.traced()) {
         entry = NewEntry(TraceEntry::ALLOC, granted.address, granted.size, stream, tensor.context);
       }
       const PoolFigures figures = ReadPool();
-      ledger_.Add(pointer, std::move(tensor), &figures, entry ? &*entry : nullptr);
+      table_.Add(pointer, std::move(tensor), &figures, entry ? &*entry : nullptr);
     }
   } catch (...) {
-    ledger_.Remove(pointer, nullptr);
+    table_.Remove(pointer, nullptr);
     MW_TRY(Buffer_Free, .buffer = granted.buffer);
     throw;
   }
@@ -98,11 +98,11 @@ void* Gpu::AllocateTensor(const Request& request) {
 bool Gpu::FreeTensor(void* pointer) {
   const auto address = reinterpret_cast<uintptr_t>(pointer);
   std::optional<TraceEntry> entry;
-  if (ledger_.traced()) [[unlikely]] {
-    if (!ledger_.Find(pointer)) return false;
-    entry = NewEntry(TraceEntry::FREE_REQUESTED, address, 0, nullptr, ledger_.StackOfFree());
+  if (table_.traced()) [[unlikely]] {
+    if (!table_.Find(pointer)) return false;
+    entry = NewEntry(TraceEntry::FREE_REQUESTED, address, 0, nullptr, table_.StackOfFree());
   }
-  const std::optional<Tensor> tensor = ledger_.Remove(pointer, entry ? &*entry : nullptr);
+  const std::optional<Tensor> tensor = table_.Remove(pointer, entry ? &*entry : nullptr);
   if (!tensor) return false;
   if (const c10::impl::PyInterpreter* sanitizer = c10::impl::GPUTrace::get_trace()) {
     (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, address);
@@ -125,9 +125,9 @@ void* Gpu::AllocateSegment(const Request& request) {
       .reclaim_context = this, .heap = request.heap);
   void* pointer = reinterpret_cast<void*>(granted.address);
   try {
-    ledger_.LendSegment(pointer, granted.buffer, request.size, ReadPool());
+    table_.LendSegment(pointer, granted.buffer, request.size, ReadPool());
   } catch (...) {
-    ledger_.ReturnSegment(pointer);
+    table_.ReturnSegment(pointer);
     MW_TRY(Buffer_Free, .buffer = granted.buffer);
     throw;
   }
@@ -135,7 +135,7 @@ void* Gpu::AllocateSegment(const Request& request) {
 }
 
 void Gpu::FreeSegment(void* pointer) noexcept {
-  MW_TRY(Buffer_Free, .buffer = ledger_.ReturnSegment(pointer), .after_all_work = true);
+  MW_TRY(Buffer_Free, .buffer = table_.ReturnSegment(pointer), .after_all_work = true);
 }
 
 void Gpu::FreeReceived(MW_Buffer* buffer) noexcept {
@@ -198,13 +198,12 @@ void Gpu::EmptyCache() {
 }
 
 void Gpu::UpdateFigures() {
-  if (is_open()) ledger_.Update(ReadPool());
+  if (is_open()) table_.Update(ReadPool());
 }
 
 void Gpu::ReadStats(DeviceStats& stats) {
   UpdateFigures();
-  ledger_.ReadStats(is_open() ? MW_CALL(Account_Stats, .account = account_).active_bytes : 0,
-                    stats);
+  table_.ReadStats(is_open() ? MW_CALL(Account_Stats, .account = account_).active_bytes : 0, stats);
 }
 
 TraceEntry Gpu::NewEntry(TraceEntry::Action action, size_t address, size_t size,
@@ -229,7 +228,7 @@ PoolFigures Gpu::ReadPool() const {
 }
 
 void Gpu::ReportToProfiler(void* pointer, int64_t change) {
-  const Ledger::Totals totals = ledger_.ReadTotals();
+  const TensorTable::Totals totals = table_.ReadTotals();
   c10::reportMemoryUsageToProfiler(pointer, change, totals.allocated, totals.reserved,
                                    c10::Device(c10::kCUDA, index_));
 }
@@ -244,7 +243,7 @@ void Gpu::Synchronize() const {
 void Gpu::Reclaim(bool synchronize) noexcept {
   if (CaptureNotice::Any()) return;
   try {
-    ledger_.CountRetry();
+    table_.CountRetry();
     native_.emptyCache(PoolId());
     if (synchronize) Synchronize();
   } catch (...) {  // NOLINT(bugprone-empty-catch): the request then fails for its own reason.

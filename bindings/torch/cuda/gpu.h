@@ -3,8 +3,8 @@
 #include <atomic>
 #include <mutex>
 
-#include "bindings/torch/cuda/ledger.h"
 #include "bindings/torch/cuda/scopes.h"
+#include "bindings/torch/cuda/tensor_table.h"
 #include "capi/frameworks/calls.h"
 
 namespace memweir::shim {
@@ -13,7 +13,7 @@ namespace memweir::shim {
 // ends, since tensors outlive static objects.
 class Gpu {
  public:
-  Gpu(DeviceIndex index, CUDAAllocator& native) : index_(index), native_(native), ledger_(index) {}
+  Gpu(DeviceIndex index, CUDAAllocator& native) : index_(index), native_(native), table_(index) {}
 
   [[nodiscard]] DeviceIndex index() const { return index_; }
   [[nodiscard]] bool is_open() const { return account_.load(std::memory_order_acquire) != nullptr; }
@@ -23,7 +23,7 @@ class Gpu {
     }
     return device_;
   }
-  Ledger& ledger() { return ledger_; }
+  TensorTable& table() { return table_; }
   Scopes& scopes() { return scopes_; }
 
   struct Request {
@@ -76,7 +76,7 @@ class Gpu {
 
   DeviceIndex index_;
   CUDAAllocator& native_;
-  Ledger ledger_;
+  TensorTable table_;
   Scopes scopes_;
   std::mutex opening_;
   MW_Device* device_ = nullptr;

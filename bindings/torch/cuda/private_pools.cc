@@ -135,7 +135,7 @@ void* PrivatePools::Allocate(PoolId pool, cudaStream_t stream,
     } catch (const c10::OutOfMemoryError&) {
       // A MemPool's own allocator may lack only what Memweir has cached.
       if (std::exchange(trimmed, true) || CaptureNotice::Any()) throw;
-      gpu_.ledger().CountRetry();
+      gpu_.table().CountRetry();
       gpu_.EmptyCache();
     }
   }

@@ -1132,7 +1132,7 @@ MW_DEFINE_STRUCT_SIZE(MW_Buffer_Share_Args, token_size);
 /* Gives a buffer on the bytes that a token names. It counts as wrapped, and against no budget. Free
  * it by handle. It stays valid if its owner frees it or ends. The call returns once the work has
  * finished that the buffer's streams had been given before MW_Buffer_Share; on CUDA, all of the
- * owner's work on that GPU. There, its last free is after_all_work.
+ * owner's work on that GPU. There, each free of it is after_all_work.
  *
  * It fails with INVALID_ARGUMENT for a token that was cut or altered, NOT_FOUND for a stale one,
  * PERMISSION_DENIED for another user's, and FAILED_PRECONDITION for another device's. */

@@ -17,15 +17,13 @@ class PageImport final : public SharedImport {
     block.size = size;
     const Status status = mapper_->ReserveAddresses(size, 0, block.handle);
     if (!status.ok()) throw DriverError(status);
+    reservation_.front().addresses = {block.handle, size};
   }
-  ~PageImport() override {
-    if (mapped_ == 0 || mapper_->Unmap(block.handle, mapped_).ok()) {
-      (void)mapper_->ReleaseAddresses(block.handle, block.size);
-    }
-  }
+  ~PageImport() override { mapper_->Retire(reservation_); }
 
   Status Add(const PieceShape& piece, os::Descriptor& descriptor) noexcept override {
     Context& context = mapper_->context();
+    Bytes& mapped = reservation_.front().mapped;
     CUmemGenericAllocationHandle handle = 0;
     const Result imported = Within(context, [&] {
       void* number = os::AsPointer(static_cast<Address>(descriptor.get()));
@@ -33,8 +31,8 @@ class PageImport final : public SharedImport {
     });
     if (!imported.ok()) return imported.status();
     const PageRef page{.handle = handle, .size = piece.size};
-    const Status status = mapper_->Map(block.handle + mapped_, {&page, 1});
-    if (status.ok()) mapped_ += piece.size;
+    const Status status = mapper_->Map(block.handle + mapped, {&page, 1});
+    if (status.ok()) mapped += piece.size;
     // The mapping keeps the page from here on.
     (void)Within(context, [&] { return Cu().MemRelease(handle); });
     return status;
@@ -42,7 +40,8 @@ class PageImport final : public SharedImport {
 
  private:
   std::shared_ptr<Mapper> mapper_;
-  Bytes mapped_ = 0;
+  std::list<Mapper::Reservation> reservation_{
+      1};  // In a list, it can be retired with no allocation.
 };
 
 }  // namespace

@@ -56,6 +56,7 @@ GpuProvider::GpuProvider(const Contexts& contexts, const CudaConfig& config,
 }
 
 MemoryInfo GpuProvider::Sample(Bytes about_to_acquire, MemoryKind /*kind*/) noexcept {
+  mapper_->EndRetired();  // They may be all that still keeps some of the device's memory.
   const Bytes unused = SaturatingSub(total_, ledger().Snapshot().outstanding);
   MemoryInfo info{
       .free = unused, .total = total_, .source = MemorySource::kHeapEstimate, .grantable = unused};

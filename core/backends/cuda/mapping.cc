@@ -1,6 +1,10 @@
 #include "core/backends/cuda/mapping.h"
 
 #include <algorithm>
+#include <mutex>
+
+#include "core/backends/cuda/captures.h"
+#include "core/os/mutex.h"
 
 namespace memweir::cuda {
 
@@ -48,6 +52,34 @@ Status Mapper::Map(Address address, std::span<const PageRef> pages) noexcept {
 
 Status Mapper::Unmap(Address address, Bytes size) const noexcept {
   return Within(*context_, [&] { return Cu().MemUnmap(address, size); }).status();
+}
+
+void Mapper::Retire(std::list<Reservation>& unused) noexcept {
+  {
+    const std::scoped_lock lock(os::LeafMutex());
+    retired_.splice(retired_.end(), unused);
+  }
+  EndRetired();
+}
+
+void Mapper::EndRetired() noexcept {
+  {
+    const std::scoped_lock lock(os::LeafMutex());
+    if (retired_.empty()) return;
+  }
+  if (!Usable() || !HoldOffCaptures()) return;
+  const AtScopeEnd allow(AllowCaptures);
+  if (AnyCapture(*context_)) return;
+  std::list<Reservation> ending;
+  {
+    const std::scoped_lock lock(os::LeafMutex());
+    ending.swap(retired_);
+  }
+  for (const auto& [addresses, mapped] : ending) {
+    if (mapped == 0 || Unmap(addresses.address, mapped).ok()) {
+      (void)ReleaseAddresses(addresses.address, addresses.size);
+    }
+  }
 }
 
 }  // namespace memweir::cuda

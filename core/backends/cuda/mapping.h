@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+
 #include "core/backends/cuda/peers.h"
 
 namespace memweir::cuda {
@@ -12,6 +14,8 @@ class Mapper : Immovable {
         accessors_(all, *context_, with_peers),
         granularity_(granularity) {}
 
+  ~Mapper() { EndRetired(); }
+
   [[nodiscard]] Context& context() const { return *context_; }
   Accessors& accessors() { return accessors_; }
 
@@ -21,12 +25,22 @@ class Mapper : Immovable {
   Status Map(Address address, std::span<const PageRef> pages) noexcept;
   Status Unmap(Address address, Bytes size) const noexcept;
 
+  struct Reservation {
+    Extent addresses;
+    Bytes mapped = 0;
+  };
+  // Unmaps and releases these. That could invalidate a graph capture, so during one they are left
+  // to a later EndRetired.
+  void Retire(std::list<Reservation>& unused) noexcept;
+  void EndRetired() noexcept;
+
  private:
   Result SetAccess(Address address, Bytes size) noexcept;
 
   std::shared_ptr<Context> context_;
   Accessors accessors_;
   Bytes granularity_;
+  std::list<Reservation> retired_;  // LeafMutex guards it.
 };
 
 }  // namespace memweir::cuda

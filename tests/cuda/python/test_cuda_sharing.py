@@ -34,3 +34,11 @@ def test_another_process_sees_the_work_on_a_stitched_buffer(gpu, device):
         assert receiver(f"set(device.open_shared({buffer.share()!r}).download())") == {7}
     buffer.free()
     peer["eventually"](lambda: device.memory_stats().active_bytes == 16 * MIB)
+
+
+if not REAL_GPU:
+
+    def test_a_driver_without_events_for_a_context_shares_too(device, monkeypatch):
+        monkeypatch.setenv("CUDA_STAND_IN", "version=12040")
+        with peer["Peer"]("cuda:0") as owner:
+            assert device.open_shared(owner.share(b"sent"), timeout=5).download() == b"sent"

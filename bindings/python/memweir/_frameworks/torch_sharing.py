@@ -1,4 +1,4 @@
-"""Lets a process receive CUDA tensors from one under Memweir, even if it has not installed Memweir."""
+"""Lets a process receive CUDA tensors from one under Memweir, even without install()."""
 
 import weakref
 from typing import Any

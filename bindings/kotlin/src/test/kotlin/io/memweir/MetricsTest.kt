@@ -46,7 +46,7 @@ class MetricsTest {
                 "views" to 0L,
                 "overflow" to 0L,
                 "peak.overflow" to 0L,
-                "asleep" to 0L,
+                "imported" to 0L, "asleep" to 0L,
             )
             assertEquals(expected.mapValues { it.value.toDouble() }, read())
         }

@@ -61,4 +61,14 @@ class ResidencyTest {
                 device.allocate(4).use { assertEquals(null, it.maxSize) }
             }
         }
+
+    @Test
+    fun `a request that needs the overflow of a dropped buffer collects it`() =
+        withDevice("sim", "budget" to 8 * MIB, "overflow" to 16 * MIB, "warn_overflow" to false) {
+            warningsOf {
+                apart { it.allocate(20 * MIB).size }
+                it.allocate(20 * MIB).close()
+            }
+            assertEquals(0, it.memoryStats().numOom)
+        }
 }

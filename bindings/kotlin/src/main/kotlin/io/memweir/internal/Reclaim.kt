@@ -70,15 +70,24 @@ internal class Demand(
         val pool = device.handle
         val held = HeldBuffers()
         val viewBytes = held.viewBytes(pool)
-        if (pool.backOff.isPaused(viewBytes) || !fitsWithout(held)) return Cleaner.cleanDropped()
+        if (pool.backOff.isPaused(viewBytes) || !wouldHelp(held)) return Cleaner.cleanDropped()
         collectIfAllowed()
         pool.backOff.afterCollection(pool.numCleaned.get() != cleanedBefore, viewBytes)
     }
 
+    /** True if a collection could spare the request from overflowing, or else from failing. */
+    private fun wouldHelp(held: HeldBuffers): Boolean {
+        if (fitsWithout(held, overflow = 0)) return true
+        val overflow = device.residency(countersOnly = true).overflowLimitBytes
+        return overflow != 0L && fitsWithout(held, overflow) && !fitsWithout(null, overflow)
+    }
+
     /** True if every limit would admit the request, were all of [held] garbage. */
-    private fun fitsWithout(held: HeldBuffers): Boolean {
+    private fun fitsWithout(held: HeldBuffers?, overflow: Long): Boolean {
+        fun garbage(counts: (BufferCleanup) -> Boolean) = held?.bytes(counts) ?: 0
+
         fun fits(limit: Long?, used: Long, counts: (BufferCleanup) -> Boolean) =
-            limit == null || size <= limit - (used - held.bytes(counts)).coerceAtLeast(0)
+            limit == null || size <= limit - (used - garbage(counts)).coerceAtLeast(0)
 
         val accountsAdmit = account?.lineage.orEmpty().all { level ->
             val stats = level.readStats()
@@ -88,12 +97,15 @@ internal class Demand(
         }
         val stats = device.memoryStats()
         val pooled = stats.requestedBytes - stats.wrappedBytes
-        val budgetAdmits = fits(device.info().budgetBytes, pooled) { it.device === device.handle }
+        val budget = device.info().budgetBytes?.let { it + minOf(overflow, Long.MAX_VALUE - it) }
+        val budgetAdmits = fits(budget, pooled) { it.device === device.handle }
         // Other devices may draw on the same physical memory, so their buffers count too.
         val unrequested = stats.reservedBytes - stats.requestedBytes
+        val overflowRoom = (overflow - device.residency(true).overflowBytes).coerceAtLeast(0)
+        val lacking = (size - stats.deviceFreeBytes).coerceAtLeast(0) - overflowRoom
         val memoryAdmits = !isOfDefaultKind ||
             stats.deviceTotalBytes == 0L ||
-            size - stats.deviceFreeBytes <= unrequested + held.bytes { true }
+            lacking <= unrequested + garbage { true }
         return accountsAdmit && budgetAdmits && memoryAdmits
     }
 }

@@ -26,9 +26,9 @@ struct Tensor {
 
 // One GPU's tensors outside the private pools, and the statistics and history of all its tensors.
 // PyTorch's own allocator calls it under its lock, so it calls neither that nor Memweir.
-class Ledger {
+class TensorTable {
  public:
-  explicit Ledger(DeviceIndex gpu) : gpu_(gpu) {}
+  explicit TensorTable(DeviceIndex gpu) : gpu_(gpu) {}
 
   // True while the history or a tracker wants an entry for each allocation and free.
   [[nodiscard]] bool traced() const { return traced_.load(std::memory_order_relaxed); }

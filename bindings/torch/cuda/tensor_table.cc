@@ -1,4 +1,4 @@
-#include "bindings/torch/cuda/ledger.h"
+#include "bindings/torch/cuda/tensor_table.h"
 
 #include <algorithm>
 
@@ -29,13 +29,13 @@ void MoveTo(Stat& stat, size_t value) {
 
 }  // namespace
 
-Context Ledger::Gather(caching::RecordContext level) const {
+Context TensorTable::Gather(caching::RecordContext level) const {
   if (stacks_.load(std::memory_order_relaxed) < level) return nullptr;
   const caching::CreateContextFn gather = gather_;
   return gather != nullptr ? gather() : nullptr;
 }
 
-[[gnu::always_inline]] inline void Ledger::Count(size_t size) {
+[[gnu::always_inline]] inline void TensorTable::Count(size_t size) {
   for (const size_t index : {kAll, ClassOf(size)}) {
     counts_.tensors[index].increase(1);
     counts_.requested[index].increase(size);
@@ -43,7 +43,7 @@ Context Ledger::Gather(caching::RecordContext level) const {
   }
 }
 
-[[gnu::always_inline]] inline void Ledger::Uncount(size_t size) {
+[[gnu::always_inline]] inline void TensorTable::Uncount(size_t size) {
   for (const size_t index : {kAll, ClassOf(size)}) {
     counts_.tensors[index].decrease(1);
     counts_.requested[index].decrease(size);
@@ -51,7 +51,7 @@ Context Ledger::Gather(caching::RecordContext level) const {
   }
 }
 
-void Ledger::Add(void* pointer, Tensor tensor, const PoolFigures* figures, TraceEntry* entry) {
+void TensorTable::Add(void* pointer, Tensor tensor, const PoolFigures* figures, TraceEntry* entry) {
   const size_t size = tensor.size;
   const std::scoped_lock lock(mutex_);
   tensors_.emplace(pointer, std::move(tensor));
@@ -66,7 +66,7 @@ void Ledger::Add(void* pointer, Tensor tensor, const PoolFigures* figures, Trace
   if (entry != nullptr) Publish(Step::Kind::kAllocated, std::move(*entry));
 }
 
-std::optional<Tensor> Ledger::Remove(void* pointer, TraceEntry* entry) {
+std::optional<Tensor> TensorTable::Remove(void* pointer, TraceEntry* entry) {
   const std::scoped_lock lock(mutex_);
   const auto found = tensors_.find(pointer);
   if (found == tensors_.end()) return std::nullopt;
@@ -84,14 +84,14 @@ std::optional<Tensor> Ledger::Remove(void* pointer, TraceEntry* entry) {
   return tensor;
 }
 
-std::optional<Tensor> Ledger::Find(const void* pointer) {
+std::optional<Tensor> TensorTable::Find(const void* pointer) {
   const std::scoped_lock lock(mutex_);
   const auto found = tensors_.find(pointer);
   return found != tensors_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-void Ledger::LendSegment(void* pointer, MW_Buffer* buffer, size_t size,
-                         const PoolFigures& figures) {
+void TensorTable::LendSegment(void* pointer, MW_Buffer* buffer, size_t size,
+                              const PoolFigures& figures) {
   const std::scoped_lock lock(mutex_);
   segments_.emplace(reinterpret_cast<size_t>(pointer), Segment{buffer, size});
   own_requested_ += size;
@@ -100,7 +100,7 @@ void Ledger::LendSegment(void* pointer, MW_Buffer* buffer, size_t size,
   KeepRange(Step::Kind::kSegmentLent, reinterpret_cast<size_t>(pointer), size);
 }
 
-MW_Buffer* Ledger::ReturnSegment(void* pointer) {
+MW_Buffer* TensorTable::ReturnSegment(void* pointer) {
   const std::scoped_lock lock(mutex_);
   const auto node = segments_.extract(reinterpret_cast<size_t>(pointer));
   if (!node) return nullptr;
@@ -110,13 +110,13 @@ MW_Buffer* Ledger::ReturnSegment(void* pointer) {
   return node.mapped().buffer;
 }
 
-MW_Buffer* Ledger::SegmentAt(void* pointer) {
+MW_Buffer* TensorTable::SegmentAt(void* pointer) {
   const std::scoped_lock lock(mutex_);
   const auto found = segments_.find(reinterpret_cast<size_t>(pointer));
   return found != segments_.end() ? found->second.buffer : nullptr;
 }
 
-void Ledger::Follow(const TraceEntry& entry) {
+void TensorTable::Follow(const TraceEntry& entry) {
   const TraceEntry::Action action = entry.action_;
   // The shim records these itself, and only those that the user sees.
   if (action == TraceEntry::OOM || action == TraceEntry::SNAPSHOT) return;
@@ -132,27 +132,27 @@ void Ledger::Follow(const TraceEntry& entry) {
   if (options_.enabled) Keep(Step::Kind::kVerbatim, entry);
 }
 
-void Ledger::Update(const PoolFigures& figures) {
+void TensorTable::Update(const PoolFigures& figures) {
   const std::scoped_lock lock(mutex_);
   SetShare(figures);
 }
 
-void Ledger::Record(TraceEntry entry) {
+void TensorTable::Record(TraceEntry entry) {
   const std::scoped_lock lock(mutex_);
   Publish(Step::Kind::kVerbatim, std::move(entry));
 }
 
-void Ledger::CountRetry() {
+void TensorTable::CountRetry() {
   const std::scoped_lock lock(mutex_);
   ++counts_.retries;
 }
 
-void Ledger::CountFailure() {
+void TensorTable::CountFailure() {
   const std::scoped_lock lock(mutex_);
   ++counts_.failures;
 }
 
-void Ledger::SetShare(const PoolFigures& figures) {
+void TensorTable::SetShare(const PoolFigures& figures) {
   const size_t others = Rounded(Left(figures.requested, own_requested_));
   const size_t share = std::max<size_t>(Left(figures.reserved, others), own_rounded_);
   if (share == share_) return;
@@ -162,7 +162,7 @@ void Ledger::SetShare(const PoolFigures& figures) {
 }
 
 // The cache is not divided by size, so all of it counts as large.
-void Ledger::SetReserved() {
+void TensorTable::SetReserved() {
   const size_t reserved = share_ + foreign_;
   const size_t small = std::min(reserved, CurrentOf(counts_.active[kSmall]));
   if (reserved > CurrentOf(counts_.reserved[kAll])) ++counts_.growths;
@@ -172,12 +172,12 @@ void Ledger::SetReserved() {
   MoveTo(counts_.reserved[kLarge], reserved - small);
 }
 
-Ledger::Totals Ledger::ReadTotals() {
+TensorTable::Totals TensorTable::ReadTotals() {
   const std::scoped_lock lock(mutex_);
   return {.allocated = CurrentOf(counts_.requested[kAll]), .reserved = share_ + foreign_};
 }
 
-void Ledger::ReadStats(uint64_t account_active_bytes, DeviceStats& stats) {
+void TensorTable::ReadStats(uint64_t account_active_bytes, DeviceStats& stats) {
   const std::scoped_lock lock(mutex_);
   SetReserved();
   const int64_t in_flight = static_cast<int64_t>(Left(account_active_bytes, own_rounded_)) +
@@ -198,7 +198,7 @@ void Ledger::ReadStats(uint64_t account_active_bytes, DeviceStats& stats) {
   stats.num_device_free = counts_.shrinkages;
 }
 
-void Ledger::ResetPeaks() {
+void TensorTable::ResetPeaks() {
   const std::scoped_lock lock(mutex_);
   for (StatArray* stats :
        {&counts_.tensors, &counts_.requested, &counts_.active, &counts_.reserved}) {
@@ -206,7 +206,7 @@ void Ledger::ResetPeaks() {
   }
 }
 
-void Ledger::ResetAccumulated() {
+void TensorTable::ResetAccumulated() {
   const std::scoped_lock lock(mutex_);
   for (StatArray* stats :
        {&counts_.tensors, &counts_.requested, &counts_.active, &counts_.reserved}) {
@@ -215,7 +215,7 @@ void Ledger::ResetAccumulated() {
   counts_.retries = counts_.failures = counts_.growths = counts_.shrinkages = 0;
 }
 
-void Ledger::SetHistory(const HistoryOptions& options) {
+void TensorTable::SetHistory(const HistoryOptions& options) {
   const std::scoped_lock lock(mutex_);
   options_ = options;
   if (!options.enabled || options.clear) steps_ = {};
@@ -224,13 +224,13 @@ void Ledger::SetHistory(const HistoryOptions& options) {
   traced_ = options.enabled || !trackers_.empty();
 }
 
-void Ledger::AddTracker(caching::AllocatorTraceTracker tracker) {
+void TensorTable::AddTracker(caching::AllocatorTraceTracker tracker) {
   const std::scoped_lock lock(mutex_);
   trackers_.push_back(std::move(tracker));
   traced_ = true;
 }
 
-Moment Ledger::ReadMoment(HistoryOptions& options) {
+Moment TensorTable::ReadMoment(HistoryOptions& options) {
   const std::scoped_lock lock(mutex_);
   options = options_;
   Moment moment{.gpu = gpu_, .share = share_, .steps = steps_};
@@ -241,19 +241,19 @@ Moment Ledger::ReadMoment(HistoryOptions& options) {
   return moment;
 }
 
-void Ledger::Keep(Step::Kind kind, TraceEntry entry) {
+void TensorTable::Keep(Step::Kind kind, TraceEntry entry) {
   steps_.push_back({kind, std::move(entry)});
   while (steps_.size() > std::max<size_t>(options_.max_entries, 1)) steps_.pop_front();
 }
 
-void Ledger::KeepRange(Step::Kind kind, size_t address, size_t size) {
+void TensorTable::KeepRange(Step::Kind kind, size_t address, size_t size) {
   if (!options_.enabled) return;
   Keep(kind, {TraceEntry::SEGMENT_MAP, gpu_, address, size, nullptr, PoolId(),
               c10::getApproximateTime()});
 }
 
 // Memweir does not say when a free's work has finished, so a free completes at once here.
-void Ledger::Publish(Step::Kind kind, TraceEntry entry) {
+void TensorTable::Publish(Step::Kind kind, TraceEntry entry) {
   if (options_.when < caching::RecordContext::ALLOC) entry.context_ = nullptr;
   for (const caching::AllocatorTraceTracker& tracker : trackers_) {
     tracker(entry);
