@@ -23,7 +23,7 @@ void Pause() noexcept {
 #ifdef __x86_64__
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
-  asm volatile("yield");
+  asm volatile("isb");  // On most cores, "yield" takes no time at all.
 #endif
 }
 
