@@ -26,4 +26,6 @@ add_executable(open_shared open_shared.c)
 set_target_properties(open_shared PROPERTIES C_EXTENSIONS OFF)
 target_link_libraries(open_shared PRIVATE memweir)
 
-add_subdirectory(vulkan)
+if(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(vulkan)
+endif()

@@ -18,8 +18,9 @@ endif()
 
 # memweir_add_test(<name> SOURCES <file>... [LIBRARIES <target>...])
 #
-# Adds a Catch2 program and registers it with CTest. Two tags have a meaning: [threads] marks a test
-# case for ThreadSanitizer, and [plain] one that no sanitizer's runtime may be under.
+# Adds a Catch2 program and registers it with CTest. Three tags have a meaning: [threads] marks a
+# test case for ThreadSanitizer, [plain] one that no sanitizer's runtime may be under, and [vulkan]
+# one that needs a Vulkan driver, which an emulated processor lacks.
 function(memweir_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   set(sources ${arg_SOURCES})
@@ -43,6 +44,9 @@ function(memweir_add_test name)
   if(MEMWEIR_SANITIZE)
     string(APPEND filter "~[plain]")
   endif()
+  if(CMAKE_CROSSCOMPILING)
+    string(APPEND filter "~[vulkan]")
+  endif()
 
   if(has_cases)
     add_executable(${name} ${sources})
@@ -57,7 +61,9 @@ endfunction()
 
 add_subdirectory(core)
 add_subdirectory(capi)
-add_subdirectory(vulkan)
+if(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(vulkan)
+endif()
 add_subdirectory(plan)
 add_subdirectory(stress)
 if(NOT MEMWEIR_SANITIZE)

@@ -219,7 +219,8 @@ TEST_CASE("Reserved room is not cut up by the requests of others") {
     auto args = MW_ARGS(Device_Allocate, .device = device, .size = kMiB / 2, .alignment = 2 * kMiB);
     if (Error(MW_GetApi()->MW_Device_Allocate(&args)).ok()) others.emplace_back(args.buffer);
   }
-  CHECK(others.size() >= 16);
+  // A pinned block may start anywhere, so one of 4 MiB may have room for only one of them.
+  CHECK(others.size() >= (name == kCudaPinned ? 8 : 16));
   CHECK(device.TryAllocate(32 * kMiB, {.account = batch}).message() == "");
 }
 

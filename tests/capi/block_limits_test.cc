@@ -56,7 +56,7 @@ TEST_CASE("Blocks of 2 GiB and more are made as the environment says") {
   CHECK(device.TryAllocate(5 * kGiB + 1).code() == MW_Error_Code_OUT_OF_RANGE);
 }
 
-TEST_CASE("A Vulkan device's own variable comes before that of all Vulkan devices") {
+TEST_CASE("A Vulkan device's own variable comes before that of all Vulkan devices", "[vulkan]") {
   const Variable general("MEMWEIR_MAX_BLOCK_COUNT", "1");
   const Variable family("MEMWEIR_VULKAN_MAX_BLOCK_COUNT", "2");
   CHECK(Device::Shared("vulkan:0").Info().max_block_count == 2);

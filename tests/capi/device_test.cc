@@ -26,7 +26,7 @@ TEST_CASE("An unknown device name is refused, with the names that there are") {
   CheckError(Device::TryPrivate(""), MW_Error_Code_NOT_FOUND, "device");
 }
 
-TEST_CASE("A Vulkan device that is not there is refused by name") {
+TEST_CASE("A Vulkan device that is not there is refused by name", "[vulkan]") {
   for (const char* name : {"vulkan:99", "vulkan:", "vulkan:-1", "vulkan:first"}) {
     CHECK_THAT(Device::TryPrivate(name).message(), Mentions(name));
   }

@@ -46,12 +46,12 @@ TEST_CASE("An in_order stream reuses its frees at once, and any other does not")
 }
 
 TEST_CASE("An in_order stream's frees serve requests of other sizes") {
+  ON_DEVICES("vulkan:0", kOwnBackend);
   Backend backend;
   MW_Backend blocks_only = backend.Callbacks();
   blocks_only.allocate_region = nullptr;
   blocks_only.deallocate_region = nullptr;
-  const Device device =
-      GENERATE(false, true) ? Device::Over(blocks_only) : Device::Private("vulkan:0");
+  const Device device = name == kOwnBackend ? Device::Over(blocks_only) : Device::Private(name);
   const Stream stream = device.CreateInOrderStream();
   for (uint64_t step = 0; step < 24; ++step)
     UseOnce(device, stream, kTemporary - step * 512 * kKiB);

@@ -200,7 +200,7 @@ TEST_CASE("Properties that are malformed are refused") {
   CHECK(device.State() == before);
 }
 
-TEST_CASE("A request is refused if its memory type bits allow no type that there is") {
+TEST_CASE("A request is refused if its memory type bits allow no type that there is", "[vulkan]") {
   const Device device = Device::Private("vulkan:0");
   const MW_Properties properties{.struct_size = MW_Properties_STRUCT_SIZE,
                                  .memory_type_bits = 1U << 31};

@@ -189,8 +189,10 @@ TEST_CASE("A token that is cut, altered or for another device opens nothing") {
     altered[index] ^= 1;
     CheckError(parties.receiver.TryOpenShared(altered), MW_Error_Code_INVALID_ARGUMENT, "altered");
   }
-  CheckError(Device::Private("vulkan:0").TryOpenShared(token), MW_Error_Code_FAILED_PRECONDITION,
-             "calls host");
+  for (const std::string& other : DeviceNames({"vulkan:0"})) {
+    CheckError(Device::Private(other).TryOpenShared(token), MW_Error_Code_FAILED_PRECONDITION,
+               "calls host");
+  }
   CheckError(TryShare(buffer, token.size() - 1), MW_Error_Code_OUT_OF_RANGE, "token_capacity");
 }
 
@@ -255,7 +257,7 @@ TEST_CASE("A shared buffer can grow and be cleared, but shrinks only once nobody
   CHECK(Eventually([&] { return shrink().ok(); }));
 }
 
-TEST_CASE("Vulkan shares only plain buffers, and moves none that is shared") {
+TEST_CASE("Vulkan shares only plain buffers, and moves none that is shared", "[vulkan]") {
   const Parties parties("vulkan:0");
   const MW_Properties own{.struct_size = MW_Properties_STRUCT_SIZE, .own_object = true};
   CheckError(parties.owner.TryAllocate(100, {.properties = &own, .heap = parties.heap}),
@@ -280,7 +282,7 @@ TEST_CASE("Vulkan shares only plain buffers, and moves none that is shared") {
   CHECK(proposed() == 0);
 }
 
-TEST_CASE("Closing a device on a lent VkDevice waits for the library's thread") {
+TEST_CASE("Closing a device on a lent VkDevice waits for the library's thread", "[vulkan]") {
   const Device lender = Device::Private("vulkan:0");
   const Device receiver = Device::Private("vulkan:0");
   Device owner(

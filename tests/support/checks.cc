@@ -14,6 +14,9 @@ std::string Place(const std::source_location& caller) {
 
 std::vector<std::string> DeviceNames(std::vector<std::string> names) {
   if (!HasCuda()) std::erase_if(names, IsCuda);
+#ifdef MEMWEIR_TEST_NO_VULKAN
+  std::erase(names, "vulkan:0");
+#endif
   return names;
 }
 
