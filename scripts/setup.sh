@@ -35,6 +35,8 @@ declare -A debian_packages=(
   [libfuzzer]="clang-16 libclang-rt-16-dev"
   [libcxx]="clang libc++-dev libc++abi-dev"
   [chromium]="chromium"
+  [kernel_source]="linux-source bc bison cpio flex xz-utils"
+  [qemu_system]="qemu-system-arm"
 )
 declare -A description=(
   [compiler]="a C++20 compiler"
@@ -53,6 +55,8 @@ declare -A description=(
   [libfuzzer]="Clang 16 or later, with libFuzzer"
   [libcxx]="Clang, with libc++"
   [chromium]="Chromium"
+  [kernel_source]="an archive of Linux's source in /usr/src, with bc, bison, cpio and flex"
+  [qemu_system]="qemu-system-aarch64"
 )
 have_compiler() { compiles '#include <source_location>'; }
 have_cmake() { on_path cmake; }
@@ -74,6 +78,10 @@ have_chromium() { on_path chromium || on_path chromium-browser; }
 have_maven() { on_path mvn; }
 have_pkg_config() { on_path pkg-config; }
 have_git() { on_path git; }
+have_kernel_source() {
+  compgen -G '/usr/src/linux-source-*.tar.*' >/dev/null && hash bc bison cpio flex xz
+}
+have_qemu_system() { on_path qemu-system-aarch64; }
 have_libcxx() { clang++ -stdlib=libc++ -fsyntax-only -x c++ - <<<'#include <cxxabi.h>
 #include <string>'; }
 # An older Clang cannot compile the ranges of libstdc++.

@@ -69,15 +69,6 @@
   <build>
     <directory>${memweir.root}/build/jvm</directory>
     <sourceDirectory>src/main/kotlin</sourceDirectory>
-    <resources>
-      <resource>
-        <directory>${memweir.native}</directory>
-        <includes>
-          <include>libmemweir.so.1</include>
-        </includes>
-        <targetPath>io/memweir/linux-${os.arch}</targetPath>
-      </resource>
-    </resources>
 
     <plugins>
       <plugin>
@@ -263,7 +254,43 @@
 
   <profiles>
     <profile>
-      <!-- The API docs. Their generator is large and slow, so only ./dev jar asks for them. -->
+      <id>this-machine</id>
+      <activation>
+        <property>
+          <name>!memweir.portable</name>
+        </property>
+      </activation>
+      <build>
+        <resources>
+          <resource>
+            <directory>${memweir.native}</directory>
+            <includes>
+              <include>libmemweir.so.1</include>
+            </includes>
+            <targetPath>io/memweir/linux-${os.arch}</targetPath>
+          </resource>
+        </resources>
+      </build>
+    </profile>
+    <profile>
+      <!-- ./dev package names a folder that has a library for each processor. -->
+      <id>portable</id>
+      <activation>
+        <property>
+          <name>memweir.portable</name>
+        </property>
+      </activation>
+      <build>
+        <resources>
+          <resource>
+            <directory>${memweir.portable}</directory>
+            <targetPath>io/memweir</targetPath>
+          </resource>
+        </resources>
+      </build>
+    </profile>
+    <profile>
+      <!-- The API docs. Their generator is large and slow, so the tests leave them out. -->
       <id>docs</id>
       <build>
         <plugins>

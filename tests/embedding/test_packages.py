@@ -8,27 +8,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from abi.library import library_facts
-from building import INCLUDE, LIBRARY, PROJECT, attempt, build_project, run
-
-VERSION = re.findall(r"project\(memweir VERSION (\S+)", (PROJECT / "CMakeLists.txt").read_text())[0]
-UNOPTIMISED = "-DCMAKE_CXX_FLAGS_RELEASE=-O0"
-
-
-def run_examples(linked, loading, library_dir, **variables):
-    assert "objects left 0" in run(linked, **variables)
-    assert "libmemweir" not in run("readelf", "--dynamic", loading)
-    assert run(loading, LD_LIBRARY_PATH=library_dir).startswith(f"Memweir {VERSION}\n")
-
-
-def library_dir_in(prefix):
-    return next(prefix.rglob(LIBRARY.name)).parent
-
-
-def use_with_find_package(examples, prefix, tree):
-    build_project(examples / "linking", tree, f"-DCMAKE_PREFIX_PATH={prefix}")
-    assert str(PROJECT / "capi") not in (tree / "build.ninja").read_text()
-    run_examples(tree / "linked", tree / "loading", library_dir_in(prefix))
+from building import INCLUDE, PROJECT, attempt, build_project, run
+from using import (
+    UNOPTIMISED,
+    VERSION,
+    library_dir_in,
+    run_examples,
+    use_with_find_package,
+    use_with_pip,
+)
 
 
 def test_only_the_library_its_header_and_its_package_files_are_installed(prefix):
@@ -142,29 +130,6 @@ def test_the_library_builds_with_a_compiler_alone(examples, source, tmp_path):
 def cheap_wheels(monkeypatch):
     monkeypatch.setenv("CMAKE_ARGS", UNOPTIMISED)
     monkeypatch.setenv("SKBUILD_BUILD_DIR", "build/package")
-
-
-def use_with_pip(examples, requirement, folder):
-    run(sys.executable, "-m", "venv", "--without-pip", folder)
-    python = folder / "bin/python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", requirement, cwd=folder)
-
-    trace = examples / "traces/bert_serve.csv.gz"
-    report = json.loads(run(folder / "bin/memweir", "replay", trace, "--json", cwd=folder))
-    assert 0 < report["peak_requested_bytes"] <= report["peak_reserved_bytes"]
-    readme_example = re.findall(r"```python\n(.*?)```", (PROJECT / "README.md").read_text(), re.S)[
-        0
-    ]
-    assert "weights" in run(python, "-c", readme_example, cwd=folder)
-
-    facts = (
-        "import memweir as m; print(m.__version__, m.include_dir(), m.library_path(), sep='\\n')"
-    )
-    version, include, library = run(python, "-c", facts, cwd=folder).splitlines()
-    assert (version, Path(library).is_relative_to(folder)) == (VERSION, True)
-    run("cc", f"-I{include}", examples / "load_with_dlopen.c", "-ldl", "-o", folder / "loading")
-    assert run(folder / "loading", library).startswith(f"Memweir {VERSION}\n")
-    assert library_facts(Path(library)) == library_facts(LIBRARY)
 
 
 @pytest.mark.all
