@@ -111,6 +111,7 @@ class Heap : Immovable {
   Key key = 0;  // It is 0 once the heap is closed.
   std::string name;
   bool torn_by_fork = false;  // The thread that was putting it to sleep or waking it is gone.
+  uint32_t requests = 0;      // So many are on the slow path.
   uint32_t copies = 0;        // So many calls are copying its bytes, with the lock dropped.
 
  private:

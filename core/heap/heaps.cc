@@ -85,15 +85,11 @@ Grant Heaps::AllocateInternally(const Request& request) const {
   return default_->Allocate(request, {});
 }
 
-Heap& Heaps::VacantHeap(bool shareable) {
-  // A call that is in the driver may yet add memory to a closed heap, of the kind that it had.
-  const bool settled =
-      !context_.lock.others_in_memory_call() && !context_.lock.this_thread_in_memory_call();
+Heap& Heaps::VacantHeap() {
   for (const std::unique_ptr<Heap>& heap : heaps_) {
-    const Backing& backing = heap->backing();
-    if (heap->key == 0 && heap->figures().reserved.current == 0 && !backing.inherited() &&
-        backing.residence() == Residence::kAwake &&
-        (settled || !(shareable || backing.shareable()))) {
+    // A request that is under way may yet add memory to a closed heap, of the kind that it had.
+    if (heap->key == 0 && heap->figures().reserved.current == 0 && heap->requests == 0 &&
+        heap->backing().residence() == Residence::kAwake && !heap->backing().inherited()) {
       return *heap;
     }
   }
@@ -126,7 +122,7 @@ Key Heaps::Create(std::string_view name, bool shareable) {
     (void)RequireExporter();
     if (context_.traits.host_accessible) file = std::make_shared<os::SharedFile>();
   }
-  Heap& heap = VacantHeap(shareable);
+  Heap& heap = VacantHeap();
   heap.name = name;
   heap.backing().SetShareable(shareable, std::move(file));
   heap.figures() = {};

@@ -76,7 +76,7 @@ class Heaps final : public StreamListener {
  private:
   [[nodiscard]] Heap& OpenOther(Key key) const;
   bool StartPages();
-  Heap& VacantHeap(bool shareable);
+  Heap& VacantHeap();
   // Returns what one heap may keep if all together are to keep `keep`.
   [[nodiscard]] Bytes ShareOf(const Heap& heap, Bytes keep) const;
 

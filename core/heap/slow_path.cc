@@ -62,6 +62,8 @@ void SlowPath::Fill(const PageOrder& order) {
 }
 
 Grant SlowPath::Run() {
+  ++heap_.requests;
+  const AtScopeEnd done([&] { --heap_.requests; });
   if (goal_ == Goal::kBuffer && !DoChores()) return grant_;
   if ((goal_ == Goal::kBuffer && TryWithoutSurvey()) || request_.cached_only) return grant_;
   if (goal_ == Goal::kPages && TryTake()) return grant_;
