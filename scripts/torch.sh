@@ -12,7 +12,7 @@ torch_release_tests() {
     .venv/bin/pip install --quiet --disable-pip-version-check --no-compile --no-warn-conflicts \
       --target "$folder" "torch==$release.*"
     PYTHONPATH=$folder .venv/bin/pytest -m all \
-      tests/frameworks/test_torch{,_differential,_graph_trees,_observers,_pools}.py
+      tests/frameworks/test_torch{,_differential,_graph_trees,_observers,_pools,_sending}.py
   done
   rm -rf "$folder"
 }
