@@ -142,5 +142,14 @@ TEST_CASE("What cannot grow in place says why") {
              MW_Error_Code_FAILED_PRECONDITION, "no max_size");
 }
 
+TEST_CASE("The addresses for a huge max_size go back with the buffer") {
+  ON_DEVICES("host", kCudaPages);
+  const Device device = Device::Private(name);
+  // None fits in an earlier one's addresses, and together they are more than a process has.
+  for (uint64_t step = 0; step < 300; ++step) {
+    CHECK(device.TryAllocate(1, {.max_size = (2048 + step) * kGiB}).ok());
+  }
+}
+
 }  // namespace
 }  // namespace memweir::test

@@ -1,10 +1,10 @@
 #include "core/backends/host/host_footprint.h"
 
-#include <algorithm>
 #include <atomic>
 #include <map>
 #include <mutex>
 #include <new>
+#include <utility>
 
 #include "core/os/mutex.h"
 #include "core/os/virtual_memory.h"
@@ -14,9 +14,32 @@ namespace {
 
 constinit std::atomic<Bytes> held_bytes{0};
 
-// For each reservation, how far it has been committed. Never destroyed: threads may outlive exit.
-using Reach = std::map<Address, Bytes>;
-constinit Reach* reach = nullptr;
+// The end of each committed extent, by its start. Never destroyed: threads may outlive exit.
+using Extents = std::map<Address, Address>;
+constinit Extents* committed = nullptr;
+
+void Forget(Extent memory) {
+  auto next = committed->lower_bound(memory.address);
+  if (next != committed->begin() && std::prev(next)->second > memory.address) {
+    const Address end = std::exchange(std::prev(next)->second, memory.address);
+    if (end > memory.end()) committed->emplace(memory.end(), end);
+  }
+  while (next != committed->end() && next->first < memory.end()) {
+    Extents::node_type node = committed->extract(next++);
+    node.key() = memory.end();
+    if (node.mapped() > memory.end()) committed->insert(std::move(node));
+  }
+}
+
+void Note(Extent memory, bool is_committed) noexcept {
+  const std::scoped_lock lock(os::LeafMutex());
+  try {
+    if (committed == nullptr) committed = new Extents;
+    Forget(memory);
+    if (is_committed) committed->emplace(memory.address, memory.end());
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): see the header.
+  }
+}
 
 }  // namespace
 
@@ -24,36 +47,17 @@ void HostFootprint::Acquired(Bytes size) noexcept { held_bytes += size; }
 void HostFootprint::Released(Bytes size) noexcept { held_bytes -= size; }
 Bytes HostFootprint::held() noexcept { return held_bytes; }
 
-bool HostFootprint::Reserved(Address address) noexcept {
-  const std::scoped_lock lock(os::LeafMutex());
-  try {
-    if (reach == nullptr) reach = new Reach;
-    (*reach)[address] = 0;
-    return true;
-  } catch (const std::bad_alloc&) {
-    return false;
-  }
-}
-
-void HostFootprint::Committed(Address address, Bytes size) noexcept {
-  const std::scoped_lock lock(os::LeafMutex());
-  auto& [start, committed] = *std::prev(reach->upper_bound(address));
-  committed = std::max(committed, address + size - start);
-}
-
-void HostFootprint::Unreserved(Address address) noexcept {
-  const std::scoped_lock lock(os::LeafMutex());
-  reach->erase(address);
-}
+void HostFootprint::Committed(Extent memory) noexcept { Note(memory, true); }
+void HostFootprint::Decommitted(Extent memory) noexcept { Note(memory, false); }
 
 Bytes HostFootprint::CountResident() {
-  Reach copy;
+  Extents copy;
   {
     const std::scoped_lock lock(os::LeafMutex());
-    if (reach != nullptr) copy = *reach;
+    if (committed != nullptr) copy = *committed;
   }
   Bytes resident = 0;
-  for (const auto& [address, size] : copy) resident += os::ResidentBytes(address, size);
+  for (const auto& [address, end] : copy) resident += os::ResidentBytes(address, end - address);
   return resident;
 }
 

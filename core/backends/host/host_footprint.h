@@ -10,12 +10,11 @@ struct HostFootprint {
   static void Released(Bytes size) noexcept;
   static Bytes held() noexcept;
 
-  // False if the reservation could not be noted.
-  static bool Reserved(Address address) noexcept;
-  static void Committed(Address address, Bytes size) noexcept;
-  static void Unreserved(Address address) noexcept;
+  // A note that there is no memory for is left out. Its bytes then seem untouched, which is safe.
+  static void Committed(Extent memory) noexcept;
+  static void Decommitted(Extent memory) noexcept;
 
-  // Asks the kernel about every page that was ever committed in a reservation.
+  // Asks the kernel about every committed page.
   static Bytes CountResident();
 };
 

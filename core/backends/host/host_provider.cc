@@ -24,6 +24,11 @@ const char* WhyBlocksFirst() {
              : "";
 }
 
+bool Decommit(Address address, Bytes size) {
+  HostFootprint::Decommitted({address, size});
+  return os::Decommit(address, size);
+}
+
 }  // namespace
 
 HostProvider::HostProvider(bool huge_pages, os::SystemMemoryReader system)
@@ -122,28 +127,24 @@ Status HostProvider::GiveBack(const Physical& memory) noexcept {
 }
 
 bool HostProvider::Commit(Address address, Bytes size) const noexcept {
-  HostFootprint::Committed(address, size);
+  HostFootprint::Committed({address, size});
   return os::Commit(address, size, traits().huge_pages);
 }
 
 bool HostProvider::MapShared(Address address, const PageRef& run) const noexcept {
-  HostFootprint::Committed(address, run.size);
+  HostFootprint::Committed({address, run.size});
   return run.file->Map(address, {run.handle, run.size}, traits().huge_pages);
 }
 
 Status HostProvider::ReserveAddresses(Bytes size, Bytes alignment, Address& address) noexcept {
   address = os::ReserveAddresses(size, std::max(alignment, kHugePage));
-  if (address == 0) {
-    return Status::OutOfMemory(
-        "the system has no addresses of that size and alignment (see ulimit -v)");
-  }
-  if (HostFootprint::Reserved(address)) return {};
-  os::ReleaseAddresses(address, size);
-  return Status::NoBookkeeping();
+  if (address != 0) return {};
+  return Status::OutOfMemory(
+      "the system has no addresses of that size and alignment (see ulimit -v)");
 }
 
 Status HostProvider::ReleaseAddresses(Address address, Bytes size) noexcept {
-  HostFootprint::Unreserved(address);
+  HostFootprint::Decommitted({address, size});
   return os::ReleaseAddresses(address, size) ? Status() : Status::Failed("munmap failed");
 }
 
@@ -156,14 +157,14 @@ Status HostProvider::Map(Address address, std::span<const PageRef> pages) noexce
 }
 
 Status HostProvider::Unmap(Address address, Bytes size) noexcept {
-  return os::Decommit(address, size) ? Status() : Status::Failed("the system kept the memory");
+  return Decommit(address, size) ? Status() : Status::Failed("the system kept the memory");
 }
 
 Status HostProvider::Move(Address from, Address to, const PageRef& run) noexcept {
   const Bytes size = run.size;
   if (run.file != nullptr) {
     if (!MapShared(to, run)) return Status::OutOfMemory(kCommitRefused);
-    os::Decommit(from, size);
+    Decommit(from, size);
     return {};
   }
   // Committed first, so that a page which the kernel will not move is replaced by a fresh one.
@@ -171,11 +172,11 @@ Status HostProvider::Move(Address from, Address to, const PageRef& run) noexcept
   // One page a call: older kernels refuse a range that spans mappings.
   for (Bytes done = 0; done < size; done += kHugePage) {
     if (!os::MovePages(from + done, to + done, kHugePage) && !Commit(to + done, kHugePage)) {
-      os::Decommit(to, size);
+      Decommit(to, size);
       return Status::OutOfMemory(kCommitRefused);
     }
   }
-  os::Decommit(from, size);
+  Decommit(from, size);
   return {};
 }
 

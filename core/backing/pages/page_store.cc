@@ -66,6 +66,7 @@ Status PageStore::AddAddresses(Arena arena, Bytes least, Bytes alignment,
   const Bytes granularity = context_.traits.granularity;
   const Bytes ample = std::min(device.total + (device.total / 4), kMostAddresses);
   least = AlignUp(least, granularity);
+  usual_reservation_ = AlignUp(ample, granularity);
   // Its records are made first, so that nothing can fail once the driver has given the addresses.
   std::list<Extent> fresh{{.size = AlignUp(arena == kSmall ? ample / 32 : ample, granularity)}};
   Extent& reservation = fresh.front();
@@ -88,6 +89,22 @@ Status PageStore::AddAddresses(Arena arena, Bytes least, Bytes alignment,
   placement_.PutBack(id, unmapped_[arena]);
   reservations_.splice(reservations_.end(), fresh);
   return status;
+}
+
+void PageStore::ReleaseOutsizedAddresses(Arena arena) noexcept {
+  for (;;) {
+    RangeId unused = 0;
+    placement_.ForEach(unmapped_[arena], 0, [&](RangeId id) {
+      if (placement_[id].size > usual_reservation_ && placement_[id].spans_alone()) unused = id;
+    });
+    if (unused == 0) return;
+    const Extent addresses{placement_[unused].address, placement_[unused].size};
+    placement_.RemoveSpan(placement_.TakeWhole(unused));
+    reservations_.erase(std::ranges::find(reservations_, addresses.address, &Extent::address));
+    (void)context_.CallDriver([&](Provider& provider) {
+      return provider.ReleaseAddresses(addresses.address, addresses.size);
+    });
+  }
 }
 
 std::optional<RangePart> PageStore::PlanGrowth(Arena arena, const Need& need) const {

@@ -32,6 +32,9 @@ class PageStore : Immovable {
   [[nodiscard]] Bytes bytes_in(Arena arena) const { return bytes_in_.at(arena); }
 
   Status AddAddresses(Arena arena, Bytes least, Bytes alignment, const MemoryInfo& device);
+  // Gives back the reservations that were made larger than usual for one request, and are unused
+  // again. The caller has a ReleasePermit.
+  void ReleaseOutsizedAddresses(Arena arena) noexcept;
 
   // Finds the fewest new bytes that make the request fit in an arena, counting the cache on both
   // sides of a hole.
@@ -60,6 +63,7 @@ class PageStore : Immovable {
   FreeLists unmapped_;
   std::array<Bytes, kListedArenas> bytes_in_{};
   std::list<Extent> reservations_;
+  Bytes usual_reservation_ = 0;
 };
 
 }  // namespace memweir

@@ -216,6 +216,9 @@ Bytes PagedBacking::ReleaseLeftovers() noexcept {
     released += store_.ReleaseIdle(kUncachedArenas, kNoLimit);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): a later call tries again.
   }
+  if (const ReleasePermit permit(context_.native_streams); permit.granted()) {
+    store_.ReleaseOutsizedAddresses(kGrowable);
+  }
   SetLeftovers(MayHaveLeftovers());
   return released;
 }
