@@ -104,6 +104,25 @@ TEST_CASE("A call that fails while the driver is loaded gives an error or is mad
   }
 }
 
+TEST_CASE("A driver that lacks a function for sharing loses nothing else", "[plain]") {
+  std::string failures_to_share;
+  for (uint64_t missing = 0;; ++missing) {
+    const std::string message = InNewProcess({}, [&] {
+      StandInFail("cuGetProcAddress", missing, 1, CUDA_ERROR_NOT_FOUND);
+      const Device device = Device::Private(kCudaPages);
+      device.Allocate(1).Upload("x");
+      const Heap heap = device.CreateShareableHeap();
+      const Buffer buffer = device.Allocate(1, {.heap = heap});
+      (void)device.OpenShared(buffer.Share());
+    });
+    if (message.empty()) break;  // Nothing needs the functions that remain.
+    if (message.find("driver lacks cu") == std::string::npos) failures_to_share += message;
+  }
+  CHECK_THAT(failures_to_share, Mentions("cuDeviceGetUuid") &&
+                                    Mentions("cuMemExportToShareableHandle") &&
+                                    Mentions("cuMemImportFromShareableHandle"));
+}
+
 TEST_CASE("No context is made until memory is needed, and none on another GPU", "[plain]") {
   ON_DEVICES("cuda:1", "cuda:1 blocks", "cuda:1 async");
   CHECK(InNewProcess({{"devices", 3}}, [&] {

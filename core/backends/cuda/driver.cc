@@ -87,25 +87,32 @@ int Initialise() {
 
 std::unique_ptr<Driver> FindFunctions(int driver_version) {
   const auto get_address = Exported<PFN_cuGetProcAddress_v12000>("cuGetProcAddress_v2");
-  const auto find = [&]<class Function>(Entry<Function>& entry, const char* name, int version) {
+  const auto look_up = [&]<class Function>(Entry<Function>& entry, const char* name, int version) {
     void* address = nullptr;
-    if (get_address(name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) !=
-            CUDA_SUCCESS ||
-        address == nullptr) {
+    const bool found = get_address(name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM,
+                                   nullptr) == CUDA_SUCCESS &&
+                       address != nullptr;
+    const Function unsupported = [](auto...) { return CUDA_ERROR_NOT_SUPPORTED; };
+    entry = {found ? reinterpret_cast<Function>(address) : unsupported, name};
+    return found;
+  };
+  const auto find = [&](auto& entry, const char* name, int version) {
+    if (!look_up(entry, name, version)) {
       ThrowUnavailable(std::string("the NVIDIA driver lacks ") + name);
     }
-    entry = {reinterpret_cast<Function>(address), name};
   };
   auto driver = std::make_unique<Driver>();
 #define MW_FIND(name, version) find(driver->name, "cu" #name, version);
   MW_FOR_EACH_CUDA_FUNCTION(MW_FIND)
 #undef MW_FIND
-  if (driver_version >= kGreenContextsSince) {
-    find(driver->StreamGetGreenCtx, "cuStreamGetGreenCtx", kGreenContextsSince);
-  }
-  if (driver_version >= kContextEventsSince) {
-    find(driver->CtxRecordEvent, "cuCtxRecordEvent", kContextEventsSince);
-  }
+#define MW_LOOK_UP(name, version) look_up(driver->name, "cu" #name, version);
+  MW_FOR_EACH_CUDA_SHARING_FUNCTION(MW_LOOK_UP)
+#undef MW_LOOK_UP
+  const auto find_if_there = [&](auto& entry, const char* name, int version) {
+    if (driver_version < version || !look_up(entry, name, version)) entry = {};
+  };
+  find_if_there(driver->StreamGetGreenCtx, "cuStreamGetGreenCtx", kGreenContextsSince);
+  find_if_there(driver->CtxRecordEvent, "cuCtxRecordEvent", kContextEventsSince);
   return driver;
 }
 

@@ -21,7 +21,6 @@ namespace memweir::cuda {
   X(DeviceGetAttribute, 2000)               \
   X(DeviceGetCount, 2000)                   \
   X(DeviceGetName, 2000)                    \
-  X(DeviceGetUuid, 11040)                   \
   X(DevicePrimaryCtxGetState, 7000)         \
   X(DevicePrimaryCtxRelease, 11000)         \
   X(DevicePrimaryCtxRetain, 7000)           \
@@ -38,7 +37,6 @@ namespace memweir::cuda {
   X(MemAlloc, 3020)                         \
   X(MemAllocFromPoolAsync, 11020)           \
   X(MemCreate, 10020)                       \
-  X(MemExportToShareableHandle, 10020)      \
   X(MemFree, 3020)                          \
   X(MemFreeAsync, 11020)                    \
   X(MemFreeHost, 2000)                      \
@@ -47,7 +45,6 @@ namespace memweir::cuda {
   X(MemHostAlloc, 2020)                     \
   X(MemHostRegister, 6050)                  \
   X(MemHostUnregister, 4000)                \
-  X(MemImportFromShareableHandle, 10020)    \
   X(MemMap, 10020)                          \
   X(MemPoolCreate, 11020)                   \
   X(MemPoolDestroy, 11020)                  \
@@ -73,6 +70,12 @@ namespace memweir::cuda {
   X(ThreadExchangeStreamCaptureMode, 10010) \
   X(UserObjectCreate, 11030)                \
   X(UserObjectRelease, 11030)
+
+// Only sharing needs these. Where a driver lacks one, it gives CUDA_ERROR_NOT_SUPPORTED.
+#define MW_FOR_EACH_CUDA_SHARING_FUNCTION(X) \
+  X(DeviceGetUuid, 11040)                    \
+  X(MemExportToShareableHandle, 10020)       \
+  X(MemImportFromShareableHandle, 10020)
 
 struct [[nodiscard]] Result {
   [[nodiscard]] bool ok() const { return code == CUDA_SUCCESS; }
@@ -107,6 +110,7 @@ struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares that name.
 #define MW_ENTRY(name, version) Entry<PFN_cu##name##_v##version> name;
   MW_FOR_EACH_CUDA_FUNCTION(MW_ENTRY)
+  MW_FOR_EACH_CUDA_SHARING_FUNCTION(MW_ENTRY)
 #undef MW_ENTRY
   Entry<CUresult (*)(CUcontext, CUevent)> CtxRecordEvent;   // Null before CUDA 12.5.
   Entry<CUresult (*)(CUstream, void**)> StreamGetGreenCtx;  // Null before CUDA 12.4.
