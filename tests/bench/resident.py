@@ -29,6 +29,11 @@ def resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
+def peak_resident_bytes() -> int:
+    """This is the process's own peak. The one from getrusage starts at its parent's."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
+
+
 def fits_on_host(trace: Trace) -> bool:
     """Several allocators may hold the trace at once, each with some waste."""
     with memweir.open_device("host") as host:
@@ -116,8 +121,7 @@ def _replay_touching(events: list[Event], on_pool: bool) -> int:
         else:
             address, frees[slot] = (from_pool if on_pool else from_glibc)(size)
             _touch(address, size)
-    peak_kib = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    return int(peak_kib) * 1024 - start
+    return peak_resident_bytes() - start
 
 
 def _touch(address: int, size: int) -> None:

@@ -2,12 +2,12 @@
 
 import importlib
 import random
-import resource
 import time
 from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
+from resident import peak_resident_bytes
 from rounds import Row, ratios, with_spread
 
 from notebooks.speed import in_fresh_process
@@ -64,5 +64,5 @@ def _train(workload: str, on_pool: bool) -> tuple[float, float]:
         (model(batch) - batch).square().mean().backward()
         optimizer.step()
         times.append(time.process_time() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = peak_resident_bytes() / 2**20
     return sum(times[WARM_UP_STEPS:]) / STEPS * 1e3, peak
